@@ -1,0 +1,1 @@
+"""Times dclust beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,30 @@
+"""Fast, distributed batch clustering of arrays stored in Zarr."""
+
+from importlib import import_module
+from typing import Any
+
+from dclust.algorithms.registry import ALGORITHMS
+from dclust.errors import DclustWarning, InputError
+
+__version__ = "0.1.0"
+
+# Names load on first use, because start-up is half of a short job.
+_HOMES = {entry.class_name: entry.module for entry in ALGORITHMS.values()} | {
+    "Table": "dclust.data.table",
+}
+_SUBMODULES = ("metrics",)
+
+__all__ = ["DclustWarning", "InputError"]
+__all__.extend([*_HOMES, *_SUBMODULES])
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"dclust.{name}")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'dclust' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

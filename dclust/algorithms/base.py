@@ -1,0 +1,176 @@
+"""What all estimators share: input handling, and scikit-learn's methods in terms of blocks.
+
+An estimator is a dataclass whose annotated fields are its parameters. It supplies `_fit`, a generator
+of passes that sets the fitted attributes, and `outputs`, its per-row functions. The outputs read only
+parameters and attributes that end in an underscore, which are what a saved model holds.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from dclust.algorithms.parameters import check_parameters
+from dclust.data.arrays import array_table, as_table, is_in_memory, with_weights
+from dclust.data.table import Table
+from dclust.engine.block import Block, Output
+from dclust.engine.blocks import Blocks
+from dclust.engine.driver import drive
+from dclust.engine.graphs import map_rows
+from dclust.engine.memory import keep
+from dclust.engine.passes import Fit
+from dclust.errors import InputError
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A projection from shapes alone, for `dclust plan` and for refusing what cannot fit."""
+
+    passes: int  # over all rows, at most
+    task_bytes: int = 0  # in each running task, beyond its block
+    driver_bytes: int = 0  # samples and the model, where the driver runs
+    whole_bytes: int = 0  # in the one task that holds every row
+
+
+class Estimator(BaseEstimator):
+    honours_weights: ClassVar[bool] = True
+    # Attributes with an entry per training row. They are results, and no part of a saved model.
+    per_row_attributes: ClassVar[tuple[str, ...]] = ()
+
+    def _fit(self, blocks: Blocks) -> Fit[None]:
+        raise NotImplementedError
+
+    def outputs(self, dtype: np.dtype) -> dict[str, Output]:
+        """The fitted model's functions of rows of this dtype, under their names in a job's `arrays`."""
+        raise NotImplementedError
+
+    def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
+        return Cost(passes=1)
+
+    def check(self, blocks: Blocks) -> None:
+        """Refuse whatever can be refused without reading data."""
+        check_parameters(self)
+        if blocks.weighted and not self.honours_weights:
+            raise InputError(f"{type(self).__name__} cannot honour row weights; remove them.")
+
+    def fitting(self, blocks: Blocks) -> Fit[Self]:
+        """The fit as passes, which the driver can share with other fits."""
+        self.check(blocks)
+        self.n_features_in_ = blocks.n_features
+        yield from self._fit(blocks)
+        return self
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to an array, a `Table` or a Zarr path. `y` is ignored."""
+        self._fit_blocks(self._training_table(X, sample_weight).blocks)
+        return self
+
+    def _fit_blocks(self, blocks: Blocks) -> Blocks:
+        self.check(blocks)
+        if self.cost(blocks.layout.n_rows, blocks.n_features, blocks.dtype).passes > 1:
+            blocks = keep(blocks)
+        drive(self.fitting(blocks))
+        return blocks
+
+    def _training_table(self, X: Any, sample_weight: Any = None) -> Table:
+        if is_in_memory(X):
+            return with_weights(array_table(self._validated(X, reset=True)), sample_weight)
+        table = as_table(X, sample_weight)
+        self.__dict__.pop("feature_names_in_", None)
+        if table.feature_names is not None:
+            self.feature_names_in_ = np.array(table.feature_names, object)
+        return table
+
+    def _new_blocks(self, X: Any, sample_weight: Any = None) -> Blocks:
+        """Input for a fitted model, with its features in the order of the fit."""
+        check_is_fitted(self)
+        if is_in_memory(X):
+            return with_weights(array_table(self._validated(X, reset=False)), sample_weight).blocks
+        names = getattr(self, "feature_names_in_", None)
+        return match_features(as_table(X, sample_weight), self.n_features_in_, names)
+
+    def _validated(self, X: Any, reset: bool) -> np.ndarray:
+        return validate_data(self, X, reset=reset, ensure_all_finite=False)
+
+    def _apply(self, name: str, X: Any) -> Any:
+        blocks = self._new_blocks(X)
+        return map_rows(blocks, self.outputs(blocks.dtype)[name])
+
+
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """Its outputs include `embedding`, the transformed rows."""
+
+    def n_features_out(self, n_features: int) -> int:
+        """The width of the output, at most, before the fit."""
+        return n_features
+
+    def transformed(self, blocks: Blocks, training: bool = False) -> Blocks:
+        """The input of the next step. `training` says that these are the rows of the fit."""
+        return blocks.transformed(self.outputs(blocks.dtype)["embedding"])
+
+    def transform(self, X: Any) -> Any:
+        blocks = self.transformed(self._new_blocks(X))
+        return map_rows(blocks, Output(_rows, blocks.dtype, blocks.n_features))
+
+    @property
+    def _n_features_out(self) -> int | None:
+        return self.outputs(np.dtype(np.float64))["embedding"].width
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class Clusterer(ClusterMixin, Estimator):
+    """Its outputs include `labels`, as int32. The fit sets `n_clusters_`: labels are below it."""
+
+    per_row_attributes: ClassVar[tuple[str, ...]] = ("labels_",)
+    n_clusters_: int
+
+    def labelled(self, blocks: Blocks, training: bool = False) -> Blocks:
+        """The blocks with a `labels` column. `training` says that these are the rows of the fit."""
+        return blocks.with_column("labels", self.outputs(blocks.dtype)["labels"])
+
+    def _fit_blocks(self, blocks: Blocks) -> Blocks:
+        blocks = super()._fit_blocks(blocks)
+        self.labels_ = map_rows(self.labelled(blocks, training=True), Output(_labels, np.int32))
+        return blocks
+
+    def predict(self, X: Any) -> Any:
+        """Each row's cluster, or -2 for a row with missing values."""
+        return self._apply("labels", X)
+
+
+def match_features(table: Table, n_features: int, names: Any) -> Blocks:
+    """A table's blocks with the features that a model was fitted on, matched by name if both have names."""
+    blocks, found = table.blocks, table.feature_names
+    if names is None or found is None or tuple(names) == found:
+        if blocks.n_features != n_features:
+            raise InputError(f"The input has {blocks.n_features} features, but the model needs {n_features}.")
+        return blocks
+    absent, unknown = sorted(set(names) - set(found)), sorted(set(found) - set(names))
+    if absent or unknown or len(set(found)) != len(found) or len(found) != n_features:
+        raise InputError(
+            "The input's features are not those that the model was fitted on. "
+            f"Absent: {absent[:10] or 'none'}. Unknown to the model: {unknown[:10] or 'none'}."
+        )
+    place = {name: number for number, name in enumerate(found)}
+    order = np.array([place[name] for name in names])
+    return blocks.transformed(Output(partial(_reordered, order), blocks.dtype, n_features))
+
+
+def _reordered(order: np.ndarray, block: Block) -> np.ndarray:
+    return block.rows.take(order, axis=1)
+
+
+def _rows(block: Block) -> np.ndarray:
+    return block.rows
+
+
+def _labels(block: Block) -> np.ndarray:
+    return block.columns["labels"]

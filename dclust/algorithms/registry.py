@@ -1,0 +1,26 @@
+"""Every algorithm, under the name that a job's `use` gives it. Nothing is imported until it is used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from dclust.algorithms.base import Estimator
+
+
+class Entry(NamedTuple):
+    file: str
+    class_name: str
+
+    @property
+    def module(self) -> str:
+        return f"dclust.algorithms.{self.file}"
+
+    def load(self) -> "type[Estimator]":
+        return getattr(import_module(self.module), self.class_name)
+
+
+ALGORITHMS = {
+    "standardize": Entry("standard_scaler", "StandardScaler"),
+    "pca": Entry("pca", "PCA"),
+    "kmeans": Entry("kmeans", "KMeans"),
+}

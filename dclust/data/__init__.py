@@ -1,0 +1,1 @@
+"""From stores and arrays to tables of rows, and back to the grid."""

@@ -1,0 +1,139 @@
+"""A lazy sequence of blocks: how each is read and prepared, and which stay in memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+from dask import is_dask_collection, optimize
+
+from dclust.engine.block import Block, Output
+from dclust.engine.layout import Layout
+from dclust.engine.merging import Span
+
+
+class Aligned:
+    """A NumPy or Dask array whose leading dimensions are the row dimensions of a layout."""
+
+    def __init__(self, array: Any, layout: Layout) -> None:
+        self.layout = layout
+        self.is_lazy = is_dask_collection(array)
+        self._n_trailing = array.ndim - len(layout.shape)
+        self.array = array.rechunk(layout.chunks + (-1,) * self._n_trailing) if self.is_lazy else array
+
+    @cached_property
+    def optimized(self) -> Any:
+        return optimize(self.array)[0]
+
+    def key(self, index: int) -> tuple[Any, ...]:
+        return (self.optimized.name, *self.layout.cell(index), *(0,) * self._n_trailing)
+
+    def piece(self, index: int) -> np.ndarray:
+        return self.array[self.layout.region(index)]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`function(block, *pieces)` gives the next block; the first stage gets a block number instead."""
+
+    function: Callable[..., Block]
+    inputs: tuple[Aligned, ...] = ()
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The leading blocks as they stand after `depth` stages: a list per span, or a future of one."""
+
+    depth: int = 0
+    spans: dict[Span, Any] = field(default_factory=dict)
+    n_bytes: int = 0  # with room for their caches, and with what earlier stages keep
+    client: Any = None
+
+    @property
+    def n_blocks(self) -> int:
+        return sum(span.size for span in self.spans)
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """Aligned rows, weights and columns. `dclust.engine.passes` has what can be done with them.
+
+    Stage functions travel to workers: use module-level functions, `partial` and plain data.
+    """
+
+    layout: Layout
+    n_features: int
+    dtype: np.dtype
+    stages: tuple[Stage, ...]
+    weighted: bool = False
+    in_memory: bool = False  # runs on this process's threads and gives NumPy output
+    kept: Kept = field(default_factory=Kept)
+
+    @classmethod
+    def from_reader(
+        cls,
+        read: Callable[..., Block],
+        layout: Layout,
+        n_features: int,
+        dtype: np.dtype,
+        inputs: Sequence[Any] = (),
+        weighted: bool = False,
+        in_memory: bool = False,
+    ) -> Self:
+        """`read(index, *pieces)` makes each block, from storage or from its piece of each input."""
+        stage = Stage(read, tuple(Aligned(array, layout) for array in inputs))
+        return cls(layout, n_features, np.dtype(dtype), (stage,), weighted, in_memory)
+
+    @classmethod
+    def of(cls, rows: np.ndarray, weights: np.ndarray | None = None) -> Self:
+        """Rows that are already clean and in memory, such as a sample."""
+        layout = Layout.over((len(rows),), (1,), rows.shape[1] * rows.itemsize)
+        inputs = [rows] if weights is None else [rows, weights]
+        return cls.from_reader(
+            partial(Block, layout), layout, rows.shape[1], rows.dtype, inputs, weights is not None, True
+        )
+
+    @property
+    def row_bytes(self) -> int:
+        return self.n_features * self.dtype.itemsize + 8 * self.weighted
+
+    @property
+    def block_bytes(self) -> int:
+        return self.layout.block_rows * self.row_bytes
+
+    def then(self, function: Callable[..., Block], *arrays: Any, **changes: Any) -> Self:
+        """Add a stage, given its piece of each array. `changes` are the fields that it alters."""
+        inputs = tuple(Aligned(array, self.layout) for array in arrays)
+        return replace(self, stages=(*self.stages, Stage(function, inputs)), **changes)
+
+    def transformed(self, output: Output) -> Self:
+        return self.then(partial(_transform, output), n_features=output.width, dtype=np.dtype(output.dtype))
+
+    def with_column(self, name: str, values: Any) -> Self:
+        """Add a column from an `Output`, or from a NumPy or Dask array shaped like the row dimensions."""
+        if isinstance(values, Output):
+            return self.then(partial(_compute_column, name, values))
+        return self.then(partial(_attach_column, name), values)
+
+
+def prepare(
+    functions: Sequence[Callable[..., Block]], starts: Sequence[Any], pieces: Sequence[Sequence[Any]]
+) -> Iterator[Block]:
+    """Take each start (a block number or a kept block) through the remaining stages, one at a time."""
+    for block, block_pieces in zip(starts, pieces, strict=True):
+        for function, stage_pieces in zip(functions, block_pieces, strict=True):
+            block = function(block, *stage_pieces)
+        yield block
+
+
+def _transform(output: Output, block: Block) -> Block:
+    return block.with_rows(output(block))
+
+
+def _compute_column(name: str, output: Output, block: Block) -> Block:
+    return block.with_column(name, output(block))
+
+
+def _attach_column(name: str, block: Block, piece: np.ndarray) -> Block:
+    return block.with_column(name, block.compact(np.asarray(piece)))

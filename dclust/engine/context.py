@@ -1,0 +1,102 @@
+"""Where passes run, how much memory they may use, and who watches them."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import psutil
+from dask import config
+from dask.system import CPU_COUNT
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+T = TypeVar("T")
+
+# An interpreter with NumPy, SciPy, scikit-learn, Numba and Zarr loaded.
+PROCESS_BYTES = 350 * 2**20
+
+
+class Observer:
+    """The hooks for progress, checkpoints, cancellation and deadlines. Raising in one stops the fit."""
+
+    def run_pass(self, name: str, compute: Callable[[], T]) -> T:
+        """Wraps each pass over stored data. Fits are repeatable, so a recorded answer may stand in."""
+        return compute()
+
+    def advance(self, done: int, total: int) -> None:
+        """Told of the current pass's finished tasks, as they finish and at intervals on a cluster."""
+
+    def check(self) -> None:
+        """Called before every pass, those over in-memory samples included. Must be cheap."""
+
+
+@dataclass(frozen=True)
+class Context:
+    client: "Client | Literal['active'] | None" = "active"
+    memory_limit: int | None = None  # of this process when it does the work itself; workers know theirs
+    observer: Observer = field(default_factory=Observer)
+
+
+_DEFAULT = Context()
+_context: ContextVar[Context] = ContextVar("dclust_context")
+
+
+def current() -> Context:
+    return _context.get(_DEFAULT)
+
+
+@contextmanager
+def using(**changes: Any) -> Iterator[None]:
+    """Change fields of the `Context` for the calls made inside, on this thread."""
+    token = _context.set(replace(current(), **changes))
+    try:
+        yield
+    finally:
+        _context.reset(token)
+
+
+def active_client() -> "Client | None":
+    chosen = current().client
+    if not isinstance(chosen, str):
+        return chosen
+    # Nobody can have made a client without importing distributed, which is slow to import.
+    if "distributed" in sys.modules:
+        with suppress(ValueError):
+            return sys.modules["distributed"].default_client()
+    return None
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The processes that run tasks. Sizes are those of the smallest."""
+
+    n_processes: int
+    threads_each: int
+    memory_each: int  # bytes left for data once the interpreter is loaded
+
+    @property
+    def n_threads(self) -> int:
+        return self.n_processes * self.threads_each
+
+
+def local_threads() -> int:
+    """The threads this process may use: a worker's own count, or Dask's `num_workers`, or every core."""
+    if "distributed" in sys.modules:
+        with suppress(ValueError):
+            return int(sys.modules["distributed"].get_worker().state.nthreads)
+    return int(config.get("num_workers", None) or CPU_COUNT)
+
+
+def resources(client: "Client | None") -> Resources:
+    workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client else []
+    if not workers:
+        limit = current().memory_limit
+        free = psutil.virtual_memory().available if limit is None else limit - PROCESS_BYTES
+        return Resources(1, local_threads(), max(0, free))
+    limit = min(worker["memory_limit"] or psutil.virtual_memory().total // len(workers) for worker in workers)
+    threads = min(worker["nthreads"] for worker in workers)
+    return Resources(len(workers), threads, max(0, int(limit) - PROCESS_BYTES))

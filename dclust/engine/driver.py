@@ -1,0 +1,87 @@
+"""The one loop that advances every algorithm, and alone deals with the observer."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+from dclust.engine.block import Block, join
+from dclust.engine.blocks import Blocks
+from dclust.engine.context import current, resources
+from dclust.engine.graphs import Builder, client_for, inline_block, reduce_now
+from dclust.engine.passes import Fit, Reduce, Request, Whole
+
+T = TypeVar("T")
+
+
+def drive(fit: Fit[T]) -> T:
+    """Run a fit to its end. A fit may itself call this for work on a sample that it holds."""
+    observer = current().observer
+    answers: Any = None
+    while True:
+        try:
+            requests = fit.send(answers)
+        except StopIteration as finished:
+            return finished.value
+        answers = [None] * len(requests)
+        for numbers in _shared_passes(requests):
+            observer.check()
+            group = [requests[number] for number in numbers]
+            blocks, name = group[0].blocks, _name(group[0].function)
+            run = partial(_reduce if isinstance(group[0], Reduce) else _run_whole, blocks, name, group)
+            results = run() if blocks.in_memory else observer.run_pass(name, run)
+            for number, result in zip(numbers, results, strict=True):
+                answers[number] = result
+
+
+def _shared_passes(requests: list[Request]) -> list[list[int]]:
+    groups: dict[tuple[type, Blocks], list[int]] = {}
+    for number, request in enumerate(requests):
+        groups.setdefault((type(request), request.blocks), []).append(number)
+    return list(groups.values())
+
+
+def _name(function: Any) -> str:
+    function = getattr(function, "func", function)
+    return getattr(function, "__name__", type(function).__name__).strip("_")
+
+
+def _reduce(blocks: Blocks, name: str, group: list[Any]) -> tuple[Any, ...]:
+    functions = [(request.function, request.include_empty) for request in group]
+    return reduce_now(blocks, name, partial(_summarise_all, functions))
+
+
+def _summarise_all(functions: list[tuple[Callable[[Block], Any], bool]], block: Block) -> tuple[Any, ...]:
+    return tuple(function(block) if len(block) or always else None for function, always in functions)
+
+
+def _run_whole(blocks: Blocks, name: str, group: list[Any]) -> list[Any]:
+    if len(group) == 1 and (only := inline_block(blocks)) is not None:
+        return [group[0].function(join([only]))]
+    results: list[Any] = []
+    for batch in _side_by_side(group, blocks):
+        builder = Builder(blocks)
+        whole = builder.add("gather", _join, *builder.visit("read", list, builder.all_spans()))
+        tasks = [builder.add(name, _call, builder.share(request.function), whole) for request in batch]
+        results += builder.compute(tasks)
+    return results
+
+
+def _side_by_side(group: list[Whole], blocks: Blocks) -> Iterator[list[Whole]]:
+    """Batches that fit even if the scheduler puts a whole batch on one worker."""
+    available = resources(client_for(blocks))
+    batch: list[Whole] = []
+    for request in group:
+        peaks = sorted((other.peak_bytes for other in [*batch, request]), reverse=True)
+        if batch and sum(peaks[: available.threads_each]) > available.memory_each:
+            yield batch
+            batch = []
+        batch.append(request)
+    yield batch
+
+
+def _join(*parts: list[Block]) -> Block:
+    return join([block for part in parts for block in part])
+
+
+def _call(function: Callable[[Block], Any], block: Block) -> Any:
+    return function(block)

@@ -1,0 +1,40 @@
+"""How much stays in memory between passes, in plain arithmetic."""
+
+from dclust.engine.blocks import Blocks
+from dclust.engine.context import Resources, resources
+from dclust.engine.graphs import client_for, keep_leading
+
+# A running task holds stored chunks, their decoded rows, a prepared copy and its output.
+WORKING_BLOCKS = 4
+# Dask starts to spill at 60% of a worker's limit, and spilling is the worst policy for repeated scans.
+_KEPT_SHARE = 0.55
+# Labels and bounds beside each row, and for wide rows an 8-bit copy with a bound per group of centres.
+_CACHE_ROW_BYTES = 8
+_CACHE_FEATURE_BYTES = 2
+
+
+def kept_block_bytes(blocks: Blocks) -> int:
+    cache_bytes = _CACHE_ROW_BYTES + _CACHE_FEATURE_BYTES * blocks.n_features
+    return blocks.block_bytes + blocks.layout.block_rows * cache_bytes
+
+
+def blocks_that_fit(blocks: Blocks, available: Resources) -> int:
+    working = available.threads_each * WORKING_BLOCKS * blocks.block_bytes
+    budget = available.n_processes * _KEPT_SHARE * (available.memory_each - working) - blocks.kept.n_bytes
+    return max(0, min(blocks.layout.n_blocks, int(budget // kept_block_bytes(blocks))))
+
+
+def keep(blocks: Blocks) -> Blocks:
+    """The same blocks, held in memory as far as they fit. The rest are read again each pass.
+
+    Answers are the same either way. The memory is freed when the returned object is dropped.
+    """
+    if blocks.kept.depth == len(blocks.stages):
+        return blocks
+    if blocks.in_memory and blocks.layout.n_blocks == 1:
+        n_blocks = 1
+    else:
+        n_blocks = blocks_that_fit(blocks, resources(client_for(blocks)))
+    if n_blocks == 0 or n_blocks < blocks.kept.n_blocks:
+        return blocks
+    return keep_leading(blocks, n_blocks, blocks.kept.n_bytes + n_blocks * kept_block_bytes(blocks))

@@ -1,0 +1,79 @@
+"""What an algorithm can ask for. It is a generator, so that its loop reads like the mathematics:
+
+    def mean(blocks):
+        total, count = yield from reduce(blocks, sum_and_count)
+        return total / count
+
+`dclust.engine.driver.drive` answers the requests, and `together` lets several fits share passes.
+"""
+
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from dclust.engine.block import Block
+from dclust.engine.blocks import Blocks
+from dclust.errors import InputError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Reduce:
+    blocks: Blocks
+    function: Callable[[Block], Any]
+    include_empty: bool = False
+
+
+@dataclass(frozen=True)
+class Whole:
+    blocks: Blocks
+    function: Callable[[Block], Any]
+    peak_bytes: int
+
+
+Request = Reduce | Whole
+Fit = Generator[list[Request], list[Any], T]
+
+
+def reduce(blocks: Blocks, summarise: Callable[[Block], T], include_empty: bool = False) -> Fit[T]:
+    """One pass: summarise each block that has rows, and merge as `dclust.engine.merging.merge` does.
+
+    A summary is absolute, so that a retry is harmless, and is made of arrays, numbers, lists, tuples
+    and dclust's own records, so that a checkpoint can store it.
+    """
+    (summary,) = yield [Reduce(blocks, summarise, include_empty)]
+    if summary is None and not include_empty:
+        raise InputError("No complete row is left: every row has a missing value or is excluded.")
+    return summary
+
+
+def count_rows(blocks: Blocks) -> Fit[int]:
+    return reduce(blocks, len)
+
+
+def run_whole(blocks: Blocks, function: Callable[[Block], T], peak_bytes: int) -> Fit[T]:
+    """Call a function on all the rows, gathered in one task on a worker.
+
+    Warnings do not travel back from a worker: return the facts and warn afterwards.
+    """
+    (result,) = yield [Whole(blocks, function, peak_bytes)]
+    return result
+
+
+def together(fits: Iterable[Fit[Any]]) -> Fit[list[Any]]:
+    """Advance several fits in step, so that their passes over the same `Blocks` object are one."""
+    running = dict(enumerate(fits))
+    results: list[Any] = [None] * len(running)
+    answers: dict[int, Any] = dict.fromkeys(running)
+    while True:
+        asked = {}
+        for number, answer in answers.items():
+            try:
+                asked[number] = running[number].send(answer)
+            except StopIteration as finished:
+                results[number] = finished.value
+        if not asked:
+            return results
+        replies = iter((yield [request for requests in asked.values() for request in requests]))
+        answers = {number: [next(replies) for _ in requests] for number, requests in asked.items()}

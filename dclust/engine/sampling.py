@@ -1,0 +1,104 @@
+"""Random samples of rows. A draw depends on the seed and the row's position, never on the blocks."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from dclust.engine.block import Block
+from dclust.engine.blocks import Blocks
+from dclust.engine.passes import Fit, reduce
+from dclust.kernels.random import uniform_at
+
+# Samples are gathered where the driver runs. The cap is fixed so that memory changes no result.
+MAX_SAMPLE_BYTES = 128 * 2**20
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows drawn independently. A row is in when its `draw`, uniform on [0, 1), is below its `rate`."""
+
+    rows: np.ndarray
+    row_weights: np.ndarray
+    positions: np.ndarray
+    draws: np.ndarray
+    rates: np.ndarray  # above 1 for a row that would be in a smaller sample too
+    columns: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Weights under which sums over the sample estimate sums over all rows."""
+        return self.row_weights / np.minimum(self.rates, 1)
+
+    def take(self, which: np.ndarray, rate_factor: float = 1) -> Self:
+        columns = {name: values[which] for name, values in self.columns.items()}
+        return type(self)(
+            self.rows.take(which, axis=0),
+            self.row_weights[which],
+            self.positions[which],
+            self.draws[which],
+            self.rates[which] * rate_factor,
+            columns,
+        )
+
+    def thinned(self, size: int) -> Self:
+        """The `size` rows that lower rates would have drawn."""
+        if len(self) <= size:
+            return self
+        needed = self.draws / self.rates
+        factor = np.partition(needed, size)[size]
+        return self.take(np.flatnonzero(needed < factor), factor)
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        """The samples of single blocks as one, in order of position."""
+        names = ("rows", "row_weights", "positions", "draws", "rates")
+        arrays: list[Any] = [np.concatenate([getattr(part, name) for part in parts]) for name in names]
+        arrays.append({name: np.concatenate([p.columns[name] for p in parts]) for name in parts[0].columns})
+        whole = cls(*arrays)
+        in_order = (np.diff(whole.positions) > 0).all()
+        return whole if in_order else whole.take(np.argsort(whole.positions))
+
+
+def sample_block(block: Block, rates: float | np.ndarray, seed: int) -> list[Sample]:
+    """A block's part of a sample, as a summary. `Sample.joined` finishes it."""
+    positions = block.positions()
+    draws = uniform_at(positions, seed)
+    drawn = np.flatnonzero(draws < rates)
+    return [
+        Sample(
+            block.rows.take(drawn, axis=0),
+            np.ones(len(drawn)) if block.weights is None else block.weights[drawn],
+            positions[drawn],
+            draws[drawn],
+            np.broadcast_to(rates, len(block))[drawn].astype(np.float64),
+            {name: values[drawn] for name, values in block.columns.items()},
+        )
+    ]
+
+
+def largest_sample(blocks: Blocks) -> int:
+    return max(1, MAX_SAMPLE_BYTES // (blocks.row_bytes + 32))
+
+
+def draw_sample(blocks: Blocks, size: int, seed: int) -> Fit[tuple[Sample, int]]:
+    """About `size` rows, or all if there are no more, and the number of rows that they were drawn from.
+
+    Rows are drawn in proportion to nothing but chance, and those of weight zero are left out.
+    It takes one pass, or two when most rows turn out to be missing.
+    """
+    rate = size / blocks.layout.n_rows
+    parts, n_rows = yield from reduce(blocks, partial(_sample, rate, seed))
+    if rate < 1 and (n_rows <= size or 2 * n_rows < blocks.layout.n_rows):
+        parts, n_rows = yield from reduce(blocks, partial(_sample, size / max(n_rows, 1), seed))
+    return Sample.joined(parts), n_rows
+
+
+def _sample(rate: float, seed: int, block: Block) -> tuple[list[Sample], int]:
+    if block.weights is not None:
+        block = block.where(block.weights > 0)
+    return sample_block(block, rate, seed), len(block)

@@ -1,0 +1,84 @@
+"""Hands a graph to Dask: to the threaded scheduler, or to a cluster."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from dask import threaded
+from dask.task_spec import Task
+from threadpoolctl import ThreadpoolController
+
+from dclust.engine.context import Observer, local_threads
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+T = TypeVar("T")
+Graph = dict[Any, Any]
+
+_POLL_SECONDS = 0.25
+
+
+def compute(graph: Graph, keys: list[Any], client: "Client | None", observer: Observer) -> list[Any]:
+    if client is None:
+        return _on_threads(graph, keys, observer)
+    from distributed import wait
+
+    futures = start(graph, keys, client)
+    try:
+        while True:
+            with suppress(TimeoutError):
+                wait(futures, timeout=_POLL_SECONDS)
+                return list(client.gather(futures))
+            observer.advance(sum(future.done() for future in futures), len(futures))
+    finally:
+        # A traceback would otherwise keep abandoned tasks alive on the cluster.
+        for future in futures:
+            future.release()
+
+
+def start(graph: Graph, keys: list[Any], client: "Client") -> list[Any]:
+    """Futures for some keys of a graph."""
+    with warnings.catch_warnings():
+        # A large model travels in the graph on purpose: scattered data dies with its worker.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return list(client.get(graph, keys, sync=False))
+
+
+def on_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """`map` on this process's threads, for work inside a task that holds all the rows."""
+    items = list(items)
+    if len(items) < 2 or local_threads() == 1:
+        return [function(item) for item in items]
+    graph = {("item", i): Task(("item", i), function, item) for i, item in enumerate(items)}
+    return _on_threads(graph, list(graph), Observer())
+
+
+def _on_threads(graph: Graph, keys: list[Any], observer: Observer) -> list[Any]:
+    def after_task(key: Any, result: Any, graph: Graph, state: dict[str, Any], worker: Any) -> None:
+        done = len(state["finished"])
+        observer.advance(done, done + len(state["ready"]) + len(state["waiting"]) + len(state["running"]))
+
+    with _single_threaded_blas():
+        callbacks = [(None, None, None, after_task, None)]
+        return list(threaded.get(graph, keys, num_workers=local_threads(), callbacks=callbacks))
+
+
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
+_thread_pools = cache(ThreadpoolController)
+
+
+@contextmanager
+def _single_threaded_blas() -> Iterator[None]:
+    # The limit is process-wide. A shared stack makes the last pass to end restore the user's setting.
+    with _blas_lock:
+        _blas_limits.append(_thread_pools().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_limits.pop().restore_original_limits()

@@ -1,0 +1,9 @@
+"""What dclust raises and warns. A message names the setting, the value found and the remedy."""
+
+
+class InputError(ValueError):
+    """The job, a parameter or the data is at fault, and the user can mend it."""
+
+
+class DclustWarning(UserWarning):
+    """The result stands, but the user should know something about it."""

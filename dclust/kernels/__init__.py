@@ -1,0 +1,1 @@
+"""Numba kernels. Each is serial and releases the GIL; Dask supplies the threads."""

@@ -1,0 +1,1 @@
+"""Scores of a clustering, under scikit-learn's names."""

@@ -1,0 +1,1 @@
+"""Jobs: their files, plans, runs and stored results."""

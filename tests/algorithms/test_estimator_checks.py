@@ -1,0 +1,22 @@
+"""Every registered algorithm follows scikit-learn's estimator checks."""
+
+import warnings
+
+import pytest
+from sklearn.utils.estimator_checks import check_estimator
+
+from dclust.algorithms.registry import ALGORITHMS
+
+# Parameters for the checks' tiny data, where the defaults do not suit it.
+PARAMETERS = {}
+
+# The checks that an algorithm cannot meet, each with the reason.
+EXPECTED_FAILURES = {}
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_estimator_checks(name):
+    estimator = ALGORITHMS[name].load()(**PARAMETERS.get(name, {}))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        check_estimator(estimator, expected_failed_checks=EXPECTED_FAILURES.get(name), on_skip=None)
