@@ -1,0 +1,232 @@
+"""The base of the small-data algorithms, which need all their rows at once in one task on a worker.
+
+Such an algorithm supplies `_demand`, what a number of rows would take, and `_solve`, which runs on the
+worker. It declares the parameters `n_landmarks` and `random_state`, or else has no use for them.
+"""
+
+import warnings
+from bisect import bisect_left
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import attrgetter
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from dask.utils import format_bytes
+from sklearn.utils import Tags
+
+from dclust.algorithms.base import Clusterer, Cost, Estimator, Transformer
+from dclust.algorithms.landmarks import find_landmarks, landmark_cost
+from dclust.algorithms.neighbours import NeighbourIndex
+from dclust.algorithms.parameters import MAX_CLUSTERS, Range, generator
+from dclust.engine.block import Block, Output
+from dclust.engine.blocks import Blocks
+from dclust.engine.context import Resources, resources
+from dclust.engine.graphs import client_for, map_rows
+from dclust.engine.passes import Fit, count_rows, run_whole
+from dclust.errors import DclustWarning, InputError
+
+Landmarks = Annotated[int, Range(2, MAX_CLUSTERS)] | None
+
+MAX_HOURS = 2
+_SUGGESTED_LANDMARKS = 2000
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What `_solve` needs beyond the rows themselves. Times are rough, and for one recent core."""
+
+    n_bytes: float
+    serial_seconds: float = 0
+    threaded_seconds: float = 0
+
+    def hours(self, n_threads: int) -> float:
+        return (self.serial_seconds + self.threaded_seconds / n_threads) / 3600
+
+
+@dataclass(frozen=True)
+class Solution:
+    values: np.ndarray  # each row's label, or its place in the embedding
+    attributes: dict[str, Any] = field(default_factory=dict)  # set on the estimator, by name
+    warnings: tuple[str, ...] = ()  # raised where the driver runs
+    kept: np.ndarray | None = None  # the rows that become `points_`, by number; None keeps all
+
+
+class Gathered(Estimator):
+    """The fit sets `points_` and `point_values_`, from which new rows get their values, and `approximate_`.
+
+    The points are training rows, or landmarks. There are none when the input was precomputed.
+    """
+
+    honours_weights: ClassVar[bool] = False
+    n_landmarks: Landmarks = None
+    points_: np.ndarray | None
+    point_values_: np.ndarray
+
+    def _demand(self, n_rows: int, n_features: int, dtype: np.dtype) -> Demand:
+        raise NotImplementedError
+
+    def _solve(self, rows: np.ndarray, weights: np.ndarray | None, seed: int) -> Solution:
+        """Runs on an unfitted copy, and must not write to `rows`. `weights` are the sizes of landmarks."""
+        raise NotImplementedError
+
+    def _check_size(self, n_rows: int) -> None:
+        """Refuse too few rows or landmarks. Called before the fit, and again once the number is known."""
+
+    def _is_precomputed(self) -> bool:
+        """Whether the input is a square matrix of distances or affinities."""
+        return False
+
+    def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
+        n_gathered = min(n_rows, self.n_landmarks or n_rows)
+        summarising = landmark_cost(n_gathered, n_rows, n_features, dtype) if n_gathered < n_rows else Cost(0)
+        return replace(
+            summarising,
+            passes=summarising.passes + 1,
+            driver_bytes=summarising.driver_bytes + n_gathered * n_features * dtype.itemsize,
+            whole_bytes=self._whole_bytes(n_gathered, n_features, dtype),
+        )
+
+    def check(self, blocks: Blocks) -> None:
+        super().check(blocks)
+        n_rows = blocks.layout.n_rows
+        if self._is_precomputed():
+            if self.n_landmarks is not None:
+                raise InputError("n_landmarks needs rows of features, but the input is precomputed.")
+            _check_square(n_rows, blocks.n_features)
+        n_gathered = min(n_rows, self.n_landmarks or n_rows)
+        self._check_size(n_gathered)
+        self._check_feasible(n_gathered, blocks)
+
+    def _fit(self, blocks: Blocks) -> Fit[None]:
+        seed = int(generator(getattr(self, "random_state", 0)).integers(2**31))
+        n_gathered = min(blocks.layout.n_rows, self.n_landmarks or blocks.layout.n_rows)
+        approximate = n_gathered < blocks.layout.n_rows and n_gathered < (yield from count_rows(blocks))
+        if approximate:
+            blocks = yield from find_landmarks(blocks, n_gathered, seed)
+        peak_bytes = self._whole_bytes(n_gathered, blocks.n_features, blocks.dtype)
+        unfitted = type(self)(**self.get_params(deep=False))
+        solution, points, on_grid = yield from run_whole(blocks, partial(_solve, unfitted, seed), peak_bytes)
+
+        self.approximate_ = approximate
+        self.points_ = points
+        self.point_values_ = solution.values if solution.kept is None else solution.values[solution.kept]
+        # The fit's own values need not be those that the rule for new rows would give.
+        self._training_values = None if approximate else on_grid
+        self.__dict__.update(solution.attributes)
+        for message in solution.warnings:
+            warnings.warn(message, DclustWarning, stacklevel=2)
+
+    def _whole_bytes(self, n_rows: int, n_features: int, dtype: np.dtype) -> int:
+        # The blocks, their join, and the points that go back.
+        held = 3 * n_rows * n_features * dtype.itemsize
+        return int(held + self._demand(n_rows, n_features, dtype).n_bytes)
+
+    def _excess(self, n_rows: int, blocks: Blocks, available: Resources) -> str:
+        """In words, what this many rows would need beyond the limits. Empty when they are within them."""
+        n_bytes = self._whole_bytes(n_rows, blocks.n_features, blocks.dtype)
+        hours = self._demand(n_rows, blocks.n_features, blocks.dtype).hours(available.threads_each)
+        needs = []
+        if n_bytes > available.memory_each:
+            free = format_bytes(available.memory_each)
+            needs.append(f"{format_bytes(n_bytes)} of memory in one process ({free} is available)")
+        if hours > MAX_HOURS:
+            needs.append(f"about {hours:,.1f} hours (the limit is {MAX_HOURS})")
+        return " and ".join(needs)
+
+    def _check_feasible(self, n_rows: int, blocks: Blocks) -> None:
+        available = resources(client_for(blocks))
+        if not (excess := self._excess(n_rows, blocks, available)):
+            return
+        most = bisect_left(range(1, n_rows), True, key=lambda n: bool(self._excess(n, blocks, available)))
+        if self._is_precomputed() or "n_landmarks" not in self.get_params(deep=False) or most < 2:
+            remedy = f"Select at most {most:,} rows, or allow more memory."
+        else:
+            remedy = (
+                f"Set n_landmarks={min(most, _SUGGESTED_LANDMARKS)} (at most {most:,} here) to work on that "
+                "many k-means centres, or select fewer rows."
+            )
+        what = "landmarks" if n_rows == self.n_landmarks else "rows"
+        raise InputError(f"{type(self).__name__} on {n_rows:,} {what} would need {excess}. {remedy}")
+
+    def _require_points(self) -> np.ndarray:
+        if self.points_ is None:
+            raise InputError(
+                f"This {type(self).__name__} was fitted on precomputed input, so it has no rule for new rows."
+            )
+        return self.points_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._is_precomputed()
+        return tags
+
+
+class GatheredClusterer(Gathered, Clusterer):
+    """A new row takes the label of the nearest of `points_`, unless a subclass has its own `outputs`."""
+
+    def _fit(self, blocks: Blocks) -> Fit[None]:
+        yield from super()._fit(blocks)
+        self.n_clusters_ = int(self.point_values_.max(initial=-1)) + 1
+
+    def outputs(self, dtype: np.dtype) -> dict[str, Output]:
+        if self.points_ is None:
+            return {}
+        index = NeighbourIndex(self.points_)
+        return {"labels": Output(partial(_nearest_values, index, self.point_values_), np.int32)}
+
+    def labelled(self, blocks: Blocks, training: bool = False) -> Blocks:
+        if training and self._training_values is not None:
+            return blocks.with_column("labels", self._training_values.astype(np.int32, copy=False))
+        self._require_points()
+        return super().labelled(blocks)
+
+    def _apply(self, name: str, X: Any) -> Any:
+        if hasattr(self, "points_"):
+            self._require_points()
+        return super()._apply(name, X)
+
+
+class GatheredTransformer(Gathered, Transformer):
+    """A subclass's `outputs` place new rows, given `points_` and their embedding, `point_values_`."""
+
+    def transformed(self, blocks: Blocks, training: bool = False) -> Blocks:
+        if training and self._training_values is not None:
+            values = self._training_values.astype(blocks.dtype, copy=False)
+            return blocks.then(_with_rows, values, n_features=values.shape[-1])
+        self._require_points()
+        return super().transformed(blocks)
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """The embedding of the fit itself. `y` is ignored."""
+        blocks = self.transformed(self._fit_blocks(self._training_table(X).blocks), training=True)
+        return map_rows(blocks, Output(attrgetter("rows"), blocks.dtype, blocks.n_features))
+
+
+def _solve(estimator: Gathered, seed: int, block: Block) -> tuple[Solution, np.ndarray | None, np.ndarray]:
+    """The solution, the points to keep, and the values laid out on the row dimensions."""
+    if not len(block):
+        raise InputError("No complete row is left: every row has a missing value or is excluded.")
+    if estimator._is_precomputed():
+        _check_square(*block.rows.shape)
+    estimator._check_size(len(block))
+    solution = estimator._solve(block.rows, block.weights, seed)
+    on_grid = block.expand(solution.values, 0)
+    if estimator._is_precomputed():
+        return solution, None, on_grid
+    return solution, block.rows.copy() if solution.kept is None else block.rows[solution.kept], on_grid
+
+
+def _check_square(n_rows: int, n_columns: int) -> None:
+    if n_rows != n_columns:
+        raise InputError(
+            f"Precomputed input must be square, with no missing values; got {n_rows:,} x {n_columns:,}."
+        )
+
+
+def _nearest_values(index: NeighbourIndex, values: np.ndarray, block: Block) -> np.ndarray:
+    return values[index.query(block.rows, 1).indices[:, 0]]
+
+
+def _with_rows(block: Block, piece: np.ndarray) -> Block:
+    return block.with_rows(np.ascontiguousarray(block.compact(piece)))

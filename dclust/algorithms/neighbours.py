@@ -1,0 +1,97 @@
+"""Exact nearest neighbours by Euclidean distance: from a tree at low dimension, else from the tile."""
+
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dclust.engine.context import local_threads
+from dclust.engine.scheduling import on_threads
+from dclust.kernels.neighbours import search
+from dclust.kernels.tile import Points, frame_for, pack_points
+
+# A thread is worth starting for this many multiplications.
+_PIECE_WORK = 2**26
+_PIECES_PER_THREAD = 4
+
+
+class Neighbours(NamedTuple):
+    """Both are (rows, k), nearest first."""
+
+    indices: np.ndarray  # int64
+    distances: np.ndarray  # float64, unsquared
+
+
+class NeighbourIndex:
+    """Points prepared for queries. Each process prepares its own, on first use."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        self.points = np.ascontiguousarray(points)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.points,)
+
+    def query(self, rows: np.ndarray, k: int) -> Neighbours:
+        """The `k` nearest points to each row, on the calling thread. There must be that many."""
+        if tree_is_faster(*self.points.shape):
+            distances, indices = self._tree.query(rows, k)
+            return Neighbours(indices.reshape(-1, k), distances.reshape(-1, k))
+        index = self if np.can_cast(rows.dtype, self.points.dtype) else self._in_float64
+        rows = np.ascontiguousarray(rows, index.points.dtype)
+        indices, squared = search(rows, index.points, index._packed, k)
+        return Neighbours(indices, np.sqrt(squared, out=squared))
+
+    def query_on_threads(self, rows: np.ndarray, k: int) -> Neighbours:
+        """For a task that holds all the rows."""
+        _ = self._tree if tree_is_faster(*self.points.shape) else self._packed  # once for all threads
+        pieces = [rows[cut] for cut in thread_cuts(len(rows), self.points.size)]
+        return Neighbours(
+            *map(np.concatenate, zip(*on_threads(partial(self.query, k=k), pieces), strict=True))
+        )
+
+    @cached_property
+    def _tree(self) -> Any:
+        from scipy.spatial import KDTree
+
+        return KDTree(self.points, balanced_tree=False)
+
+    @cached_property
+    def _packed(self) -> Points:
+        return pack_points(self.points, frame_for(self.points), np.float32)
+
+    @cached_property
+    def _in_float64(self) -> "NeighbourIndex":
+        return NeighbourIndex(self.points.astype(np.float64))
+
+
+def nearest_neighbours(rows: np.ndarray, k: int) -> Neighbours:
+    """Each row's `k` nearest other rows, found on this process's threads. `k` is below the row count."""
+    indices, distances = NeighbourIndex(rows).query_on_threads(rows, k + 1)
+    # Among duplicates a row need not come first in its own list, or be in it at all.
+    is_self = indices == np.arange(len(rows))[:, None]
+    is_self[:, -1] |= ~is_self.any(axis=1)
+    return Neighbours(indices[~is_self].reshape(len(rows), k), distances[:, 1:].copy())
+
+
+def tree_is_faster(n_points: int, n_features: int) -> bool:
+    """A tree's cost about doubles with each feature, and the tile's grows with the points."""
+    return n_features < 16 and n_points > 2000 << n_features
+
+
+def search_seconds(n_rows: int, n_features: int) -> float:
+    """Roughly, for the neighbours of every row on one core."""
+    if tree_is_faster(n_rows, n_features):
+        return n_rows * 1e-6 * 2**n_features
+    return pair_seconds(n_rows**2, n_features)
+
+
+def pair_seconds(n_pairs: float, n_features: int) -> float:
+    """Roughly, for the tile on one core."""
+    return n_pairs * (n_features + 8) * 2e-11
+
+
+def thread_cuts(n_items: int, work_each: int) -> list[slice]:
+    """Even pieces for `on_threads`: a few per thread, or just one when there is little to do."""
+    n_pieces = max(1, min(n_items * work_each // _PIECE_WORK, _PIECES_PER_THREAD * local_threads()))
+    step = max(1, -(-n_items // n_pieces))
+    return [slice(start, min(start + step, n_items)) for start in range(0, max(n_items, 1), step)]
