@@ -1,0 +1,143 @@
+"""The mean and spread of rows: a summary that merges without cancellation (Chan, Golub and LeVeque)."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dclust.engine.block import Block
+from dclust.engine.blocks import Blocks
+from dclust.engine.passes import Fit, reduce
+from dclust.errors import InputError
+from dclust.kernels.affine import Scaling
+from dclust.kernels.moments import extremes, sum_products, sum_squares
+
+# A block's provisional mean comes from about this many of its rows.
+_SHIFT_ROWS = 256
+# Up to these sizes, products in float64 cost little more than reading the rows.
+_CHEAP_FEATURES = 32
+_CHEAP_PRODUCTS = 2**26
+# Squares beyond this, or below its inverse, come too near the limits of float32.
+_FLOAT32_SQUARES = 1e24
+
+
+class Wanted(NamedTuple):
+    """What to measure besides means and variances."""
+
+    covariance: bool = False
+    extremes: bool = False
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of the rows whose weight is positive, in float64. Those of a constant feature are exact."""
+
+    count: int
+    weight: float
+    mean: np.ndarray
+    scatter: np.ndarray  # summed products of deviations: (features, features), or only the diagonal
+    epsilon: float  # of the arithmetic that formed the products
+    low: np.ndarray | None = None
+    high: np.ndarray | None = None
+
+    @property
+    def variance(self) -> np.ndarray:
+        """Of each feature, without Bessel's correction."""
+        squares = self.scatter if self.scatter.ndim == 1 else self.scatter.diagonal()
+        return np.maximum(squares, 0) / self.weight
+
+    def merge(self, other: Self) -> Self:
+        weight, step = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / weight
+        scatter = _outer(step * np.sqrt(self.weight * share), self.scatter.ndim)
+        scatter += self.scatter
+        scatter += other.scatter
+        return type(self)(
+            self.count + other.count,
+            weight,
+            self.mean + share * step,
+            scatter,
+            max(self.epsilon, other.epsilon),
+            None if self.low is None or other.low is None else np.minimum(self.low, other.low),
+            None if self.high is None or other.high is None else np.maximum(self.high, other.high),
+        )
+
+    def scaled(self, scaling: Scaling) -> Self:
+        """The moments that the rows would have after a scaling with positive factors that clips none."""
+
+        def moved(point: np.ndarray) -> np.ndarray:
+            return (point - scaling.centre) * scaling.factor + scaling.offset
+
+        return replace(
+            self,
+            mean=moved(self.mean),
+            scatter=self.scatter * _outer(scaling.factor * np.ones_like(self.mean), self.scatter.ndim),
+            low=None if self.low is None else moved(self.low),
+            high=None if self.high is None else moved(self.high),
+        )
+
+
+def measure(blocks: Blocks, wanted: Wanted) -> Fit[Moments]:
+    """One pass."""
+    (moments,) = yield from reduce(blocks, partial(_moments, wanted))
+    if moments is None:
+        raise InputError("Every complete row has weight zero; at least one weight must be non-zero.")
+    if not np.isfinite(moments.variance).all():
+        feature = np.argmin(np.isfinite(moments.variance))
+        raise InputError(f"The variance of feature {feature} overflows float64; divide it by a constant.")
+    return moments
+
+
+def _moments(wanted: Wanted, block: Block) -> tuple[Moments | None]:
+    block = weighty(block)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return (block_moments(block, wanted) if len(block) else None,)
+
+
+def weighty(block: Block) -> Block:
+    """Without the rows of weight zero."""
+    return block if block.weights is None else block.where(block.weights > 0)
+
+
+def block_moments(block: Block, wanted: Wanted) -> Moments:
+    rows, weights = block.rows, block.weights
+    n_rows, n_features = rows.shape
+    # Weights can put the mean anywhere, so that only all the rows can find it.
+    few = np.ascontiguousarray(rows[:: max(1, n_rows // _SHIFT_ROWS)]) if weights is None else rows
+    rough = _about(few, weights, rows[0 if weights is None else weights.argmax()])
+    shift = rough.mean.astype(rows.dtype)
+
+    if not wanted.covariance:
+        moments = _about(rows, weights, shift)
+    else:
+        squares = rough.variance[rough.variance > 0]
+        in_range = ((squares < _FLOAT32_SQUARES) & (squares > 1 / _FLOAT32_SQUARES)).all()
+        costly = n_features > _CHEAP_FEATURES and block.layout.n_rows * n_features**2 > _CHEAP_PRODUCTS
+        moments = _about(
+            rows, weights, shift, rows.dtype if costly and in_range and weights is None else float
+        )
+        if not np.isfinite(moments.variance).all():
+            moments = _about(rows, weights, shift, float)
+    low, high = extremes(rows) if wanted.extremes else (None, None)
+    return replace(moments, low=low, high=high)
+
+
+def _about(
+    rows: np.ndarray,
+    weights: np.ndarray | None,
+    shift: np.ndarray,
+    products_in: np.dtype | type | None = None,
+) -> Moments:
+    if products_in is None:
+        sums, scatter = sum_squares(rows, weights, shift)
+    else:
+        sums, scatter = sum_products(rows, weights, shift, products_in)
+    weight = float(len(rows) if weights is None else weights.sum())
+    scatter -= _outer(sums / np.sqrt(weight), scatter.ndim)
+    epsilon = float(np.finfo(float if products_in is None else products_in).eps)
+    return Moments(len(rows), weight, shift + sums / weight, scatter, epsilon)
+
+
+def _outer(vector: np.ndarray, ndim: int) -> np.ndarray:
+    return vector * vector if ndim == 1 else np.outer(vector, vector)
