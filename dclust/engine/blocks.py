@@ -86,9 +86,9 @@ class Blocks:
         return cls(layout, n_features, np.dtype(dtype), (stage,), weighted, in_memory)
 
     @classmethod
-    def of(cls, rows: np.ndarray, weights: np.ndarray | None = None) -> Self:
-        """Rows that are already clean and in memory, such as a sample."""
-        layout = Layout.over((len(rows),), (1,), rows.shape[1] * rows.itemsize)
+    def of(cls, rows: np.ndarray, weights: np.ndarray | None = None, whole: bool = False) -> Self:
+        """Rows that are already clean and in memory, such as a sample. `whole` makes them one block."""
+        layout = Layout.over((len(rows),), (len(rows) if whole else 1,), rows.shape[1] * rows.itemsize)
         inputs = [rows] if weights is None else [rows, weights]
         return cls.from_reader(
             partial(Block, layout), layout, rows.shape[1], rows.dtype, inputs, weights is not None, True

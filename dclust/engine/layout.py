@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 MAX_BLOCK_BYTES = 32 * 2**20
-MIN_BLOCK_BYTES = 2**18
-# Small input is still cut up, so that every thread has work.
+# Small input is still cut up, so that every thread has work: in 2 from 512 KB, in 4 from 2 MB, and so on.
+_UNCUT_BYTES = 2**17
 _WANTED_BLOCKS = 16
 # Labels, bounds and positions cost this much per row, however few the features.
 _MIN_ROW_BYTES = 32
@@ -31,7 +31,7 @@ class Layout:
         row_bytes = max(row_bytes, _MIN_ROW_BYTES)
         total_bytes = prod(shape) * row_bytes
         n_blocks = _WANTED_BLOCKS
-        while n_blocks > 1 and total_bytes < n_blocks * MIN_BLOCK_BYTES:
+        while n_blocks > 1 and total_bytes < n_blocks**2 * _UNCUT_BYTES:
             n_blocks //= 2
         target_rows = min(-(-prod(shape) // n_blocks), MAX_BLOCK_BYTES // row_bytes)
 

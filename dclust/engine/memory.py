@@ -3,18 +3,16 @@
 from dclust.engine.blocks import Blocks
 from dclust.engine.context import Resources, resources
 from dclust.engine.graphs import client_for, keep_leading
+from dclust.kernels.nearest import CACHE_FEATURE_BYTES, CACHE_ROW_BYTES
 
 # A running task holds stored chunks, their decoded rows, a prepared copy and its output.
 WORKING_BLOCKS = 4
 # Dask starts to spill at 60% of a worker's limit, and spilling is the worst policy for repeated scans.
 _KEPT_SHARE = 0.55
-# Labels and bounds beside each row, and for wide rows an 8-bit copy with a bound per group of centres.
-_CACHE_ROW_BYTES = 8
-_CACHE_FEATURE_BYTES = 2
 
 
 def kept_block_bytes(blocks: Blocks) -> int:
-    cache_bytes = _CACHE_ROW_BYTES + _CACHE_FEATURE_BYTES * blocks.n_features
+    cache_bytes = CACHE_ROW_BYTES + CACHE_FEATURE_BYTES * blocks.n_features
     return blocks.block_bytes + blocks.layout.block_rows * cache_bytes
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dclust.kernels.compile import kernel
-from dclust.kernels.simd import bits, lanes, load, lowest_bit, store
+from dclust.kernels.compile import inlined, kernel
+from dclust.kernels.simd import Vector, bits, lanes, load, lowest_bit, store
 from dclust.kernels.tile import (
     GROUP,
     Points,
@@ -32,6 +32,35 @@ def squared_distances(
     return result
 
 
+@inlined
+def panel_distances(
+    rows: np.ndarray,
+    start: int,
+    panels: np.ndarray,
+    panel: int,
+    norms: Vector,
+    points: np.ndarray,
+    packed: Points,
+    accuracy: float,
+    out: np.ndarray,
+) -> None:
+    """Fill `out`, (padded points, lanes), for the panel of the rows from `start`, in the frame's units."""
+    width, scale = lanes(panels), packed.frame.scale
+    present = (1 << min(width, len(rows) - start)) - 1
+    trusted_above = norms * (4 * packed.tolerance / accuracy) + 1e-30
+    for group in range(len(packed.packed)):
+        partials = tile(panels, panel, packed, group)
+        for member in range(GROUP):
+            store(out, (group * GROUP + member) * width, partials[member] + norms)
+    for point in range(len(points)):
+        squared = load(out, point * width)
+        doubtful = ~bits((squared > trusted_above) & (squared < np.inf)) & present
+        while doubtful:
+            lane = lowest_bit(doubtful)
+            doubtful &= doubtful - 1
+            out[point, lane] = squared_distance(rows, start + lane, points, point) * scale * scale
+
+
 @kernel
 def _fill(
     rows: np.ndarray,
@@ -47,20 +76,8 @@ def _fill(
     for start in range(0, len(rows), width):
         count = min(width, len(rows) - start)
         norms = pack_rows(rows, None, start, count, packed.frame, panels, 0)
-        trusted_above = norms * (4 * packed.tolerance / accuracy) + 1e-30
-        for group in range(len(packed.packed)):
-            partials = tile(panels, 0, packed, group)
-            for member in range(GROUP):
-                store(scratch, (group * GROUP + member) * width, partials[member] + norms)
-        for point in range(len(points)):
-            squared = load(scratch, point * width)
-            store(scratch, point * width, squared * unscale * unscale)
-            doubtful = ~bits((squared > trusted_above) & (squared < np.inf)) & ((1 << count) - 1)
-            while doubtful:
-                lane = lowest_bit(doubtful)
-                doubtful &= doubtful - 1
-                scratch[point, lane] = squared_distance(rows, start + lane, points, point)
+        panel_distances(rows, start, panels, 0, norms, points, packed, accuracy, scratch)
         for first in range(0, len(points), 64):
             for lane in range(count):
                 for point in range(first, min(first + 64, len(points))):
-                    result[start + lane, point] = scratch[point, lane]
+                    result[start + lane, point] = scratch[point, lane] * unscale * unscale

@@ -159,6 +159,23 @@ def splat(_: Any, array: Any, scalar: Any) -> Any:
 
 
 @intrinsic
+def zero_line(_: Any) -> Any:
+    """Eight float64 zeros, one cache line: a shorter vector, for work along a single row."""
+    return VectorType(types.float64, 8)(), lambda *_: ir.VectorType(ir.DoubleType(), 8)(None)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to bring a cache line in. The offset may lie outside the array."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(emit_address(context, builder, array, *values), cgutils.voidptr_t)
+        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, INT32(0), INT32(2), INT32(1)])
+
+    return types.void(array, types.intp), codegen
+
+
+@intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     vector = vector_for(array.dtype)
 

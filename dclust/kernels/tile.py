@@ -78,12 +78,12 @@ def pack_points(points: np.ndarray, frame: Frame, dtype: DTypeLike) -> Points:
     """`dtype` is that of the tile's arithmetic. float32 can filter float64 rows."""
     n_points, n_features = points.shape
     packed = np.zeros((-(-n_points // GROUP), n_features + 1, GROUP), dtype)
-    _pack_points(points, frame, packed)
+    fill_points(points, frame, packed)
     return Points(packed, frame, (n_features + 8) * (2.0**-23 if packed.itemsize == 4 else 2.0**-52))
 
 
 @kernel
-def _pack_points(points: np.ndarray, frame: Frame, packed: np.ndarray) -> None:
+def fill_points(points: np.ndarray, frame: Frame, packed: np.ndarray) -> None:
     for point in range(len(packed) * GROUP):
         group, member = point // GROUP, point % GROUP
         norm = np.inf

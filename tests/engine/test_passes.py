@@ -60,13 +60,13 @@ def test_the_merge_tree_does_not_depend_on_the_tasks(n_blocks, largest, split):
 
 
 def test_sums_are_identical_on_threads_and_on_a_cluster(client):
-    blocks = as_table(da.from_array(ROWS, chunks=(1000, 3))).blocks
+    blocks = as_table(da.from_array(np.tile(ROWS, 2), chunks=(1000, 3))).blocks
     assert blocks.layout.n_blocks >= 8
     found = [drive(reduce(each, on_rows(column_sums))) for each in (blocks, keep(blocks))]
     for n_threads in (1, 3):
         with using(client=None), dask.config.set(num_workers=n_threads):
             found.append(drive(reduce(keep(blocks), on_rows(column_sums))))
-    np.testing.assert_allclose(found[0], ROWS.sum(axis=0))
+    np.testing.assert_allclose(found[0], np.tile(ROWS, 2).sum(axis=0))
     assert all(np.array_equal(sums, found[0]) for sums in found)
 
 

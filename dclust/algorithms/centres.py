@@ -1,0 +1,120 @@
+"""What every model made of centres shares: the assignment pass, and the per-row outputs."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, Self
+
+import numpy as np
+
+from dclust.engine.block import NOISE, Block, Output
+from dclust.engine.blocks import Blocks
+from dclust.engine.passes import Fit, reduce
+from dclust.kernels.cluster_sums import cluster_sums
+from dclust.kernels.nearest import Centres, distances_to
+from dclust.kernels.pairwise import squared_distances
+
+Metric = Literal["euclidean", "cosine"]
+
+
+@dataclass(frozen=True)
+class Members:
+    """Weighted sums over the rows nearest each centre, taken about that centre."""
+
+    sums: np.ndarray  # (centres, features + 2), as `cluster_sums` gives them
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.sums + other.sums)
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """The sums of x - c."""
+        return self.sums[:, :-2]
+
+    @property
+    def scatter(self) -> np.ndarray:
+        """The sums of |x - c|^2."""
+        return self.sums[:, -2]
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.sums[:, -1]
+
+    @property
+    def inertia(self) -> float:
+        return float(self.scatter.sum())
+
+    def mean_variance(self, points: np.ndarray) -> float:
+        """The variance of all the rows, averaged over features: the scale of scikit-learn's `tol`."""
+        total = self.weights.sum()
+        apart = points - (self.weights @ points + self.offsets.sum(axis=0)) / total
+        between = np.einsum("ij,ij->", apart, self.weights[:, None] * apart + 2 * self.offsets)
+        return float((self.inertia + between) / total / points.shape[1])
+
+
+def members_of(centres: Centres, block: Block) -> Members:
+    labels = centres.labels(block.rows, block.cache)
+    return Members(cluster_sums(block.rows, block.weights, labels, centres.points))
+
+
+def assign(blocks: Blocks, centres: Centres) -> Fit[Members]:
+    """One pass. It is far cheaper when `centres` came from the last pass's by `moved_to`."""
+    return reduce(blocks, partial(members_of, centres))
+
+
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    """Rows of length one. All-zero rows stay as they are."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+    return (rows / np.where(lengths > 0, lengths, 1)[:, None]).astype(rows.dtype, copy=False)
+
+
+def in_metric(blocks: Blocks, metric: Metric) -> Blocks:
+    """Rows on which squared Euclidean distance is the metric's: for cosine, twice it."""
+    return blocks.then(_directions) if metric == "cosine" else blocks
+
+
+def centre_outputs(points: np.ndarray, dtype: np.dtype, metric: Metric = "euclidean") -> dict[str, Output]:
+    """`labels`, `distance` and `distances`. Under cosine, an all-zero row is noise, at distance 1."""
+    centres = Centres(points, dtype)
+    if metric == "cosine":
+        return {
+            "labels": Output(partial(_cosine_labels, centres), np.int32),
+            "distance": Output(partial(_cosine, partial(_squared_to_own, centres)), dtype),
+            "distances": Output(partial(_cosine, partial(_squared_to_all, centres)), dtype, len(points)),
+        }
+    return {
+        "labels": Output(partial(_labels, centres), np.int32),
+        "distance": Output(partial(_root, partial(_squared_to_own, centres)), dtype),
+        "distances": Output(partial(_root, partial(_squared_to_all, centres)), dtype, len(points)),
+    }
+
+
+def _directions(block: Block) -> Block:
+    return block.with_rows(unit_rows(block.rows)).where(block.rows.any(axis=1))
+
+
+def _labels(centres: Centres, block: Block) -> np.ndarray:
+    return centres.labels(block.rows, block.cache)
+
+
+def _squared_to_own(centres: Centres, block: Block) -> np.ndarray:
+    return distances_to(block.rows, centres.points, _labels(centres, block))
+
+
+def _squared_to_all(centres: Centres, block: Block) -> np.ndarray:
+    if block.rows.dtype == np.float64:
+        return squared_distances(block.rows, centres.points)
+    return squared_distances(block.rows, centres.points, np.float64, accuracy=1e-7)
+
+
+def _root(squared: partial[np.ndarray], block: Block) -> np.ndarray:
+    return np.sqrt(squared(block))
+
+
+def _cosine_labels(centres: Centres, block: Block) -> np.ndarray:
+    return np.where(block.rows.any(axis=1), centres.labels(unit_rows(block.rows)), NOISE)
+
+
+def _cosine(squared: partial[np.ndarray], block: Block) -> np.ndarray:
+    distances = squared(block.with_rows(unit_rows(block.rows))) / 2
+    distances[~block.rows.any(axis=1)] = 1
+    return distances

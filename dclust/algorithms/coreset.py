@@ -1,0 +1,78 @@
+"""A weighted sample on which k-means costs about what it does on all rows.
+
+Half of it is drawn in proportion to squared distance from a rough solution, so that it holds small,
+distant clusters (Bachem, Lucic and Krause, "Scalable k-means clustering via lightweight coresets", 2018).
+"""
+
+from functools import partial
+
+import numpy as np
+
+from dclust.engine.block import Block
+from dclust.engine.blocks import Blocks
+from dclust.engine.passes import Fit, reduce, together
+from dclust.engine.sampling import Sample, draw_sample, largest_sample, sample_block
+from dclust.errors import InputError
+from dclust.kernels.nearest import Centres, distances_to
+from dclust.kernels.seeding import plus_plus
+
+ROWS_PER_CENTRE = 500
+MIN_ROWS = 4096
+_PILOT_ROWS = 2048
+_ROUGH_CENTRES = 8
+_CERTAIN = 1e100
+
+
+def sample_size(blocks: Blocks, n_clusters: int, rows_per_centre: int = ROWS_PER_CENTRE) -> int:
+    return max(4 * n_clusters, min(max(MIN_ROWS, rows_per_centre * n_clusters), largest_sample(blocks)))
+
+
+def weighted_sample(
+    blocks: Blocks, size: int, n_clusters: int, rng: np.random.Generator
+) -> Fit[tuple[Sample, int]]:
+    """About `size` rows, or all, and the number of rows in all. Two passes, or one for small input."""
+    n_rows = blocks.layout.n_rows
+    # Rows that the pilot misses may all be drawn, so it grows with the input to keep them few.
+    pilot_size = n_rows if n_rows <= 2 * size else min(size, max(_PILOT_ROWS, 20 * n_rows // size))
+    fits = [draw_sample(blocks, pilot_size, int(rng.integers(2**62)))]
+    (pilot, n_rows), *weight = yield from together(fits + [reduce(blocks, _weight)] * blocks.weighted)
+    require_rows(n_rows, n_clusters)
+    if len(pilot) == n_rows:
+        return pilot, n_rows
+    seeds = plus_plus(pilot.rows, pilot.weights, min(n_clusters, _ROUGH_CENTRES), rng)
+    rough = Centres(pilot.rows[seeds], blocks.dtype)
+    inertia = pilot.weights @ distances_to(pilot.rows, rough.points, rough.labels(pilot.rows))
+    per_weight = np.inf if n_rows <= 2 * size else size / 2 / (weight[0] if weight else n_rows)
+    per_inertia = size / 2 / inertia if inertia > 0 else 0.0
+    draw = partial(
+        _sample_by_distance, rough, per_weight, per_inertia, size / 4 / n_rows, int(rng.integers(2**62))
+    )
+    return Sample.joined((yield from reduce(blocks, draw))), n_rows
+
+
+def require_rows(n_rows: int, n_clusters: int) -> None:
+    if n_rows < n_clusters:
+        raise InputError(
+            f"n_clusters={n_clusters} is more than the usable rows (n_samples={n_rows}); ask for fewer."
+        )
+
+
+def _weight(block: Block) -> float:
+    return float(np.sum(block.weights))
+
+
+def _sample_by_distance(
+    rough: Centres, per_weight: float, per_inertia: float, floor: float, seed: int, block: Block
+) -> list[Sample]:
+    if block.weights is not None:
+        block = block.where(block.weights > 0)
+    rates = distances_to(block.rows, rough.points, rough.labels(block.rows))
+    if per_inertia:
+        rates *= per_inertia
+        rates += min(per_weight, _CERTAIN)
+    else:
+        rates = np.where(rates > 0, _CERTAIN, min(per_weight, _CERTAIN))
+    # The floor keeps enough rows to seed from when a few hold nearly all the weight.
+    return sample_block(
+        block, rates if block.weights is None else np.maximum(rates * block.weights, floor), seed
+    )

@@ -1,0 +1,103 @@
+"""K-means. A full pass costs at most rows x features x clusters multiply-adds, and bounds skip most."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+import numpy as np
+
+from dclust.algorithms.base import Cost
+from dclust.algorithms.centres import Members, Metric, assign, in_metric
+from dclust.algorithms.coreset import sample_size, weighted_sample
+from dclust.algorithms.kmeans_base import BaseKMeans
+from dclust.algorithms.kmeans_search import last_sample_size, search
+from dclust.algorithms.lloyd import Solution, Stop, lloyd
+from dclust.algorithms.parameters import ClusterCount, Count, NonNegative, Seed, generator
+from dclust.engine.blocks import Blocks
+from dclust.engine.memory import keep
+from dclust.engine.passes import Fit, together
+from dclust.kernels.nearest import Centres
+
+_PLAIN = Stop(300, tol=1e-4)
+_LARGE = Stop(4, gain=1e-4)
+# With fewer rows per centre, a sample cannot stand in for the data and full passes do the converging.
+_LARGE_ROWS_PER_CENTRE = 2000
+_SMALL = Stop(300, gain=2e-5)
+
+
+@dataclass(repr=False, eq=False)
+class KMeans(BaseKMeans):
+    """K-means that searches on samples and finishes on all rows.
+
+    Parameters
+    ----------
+    n_clusters : the number of centres.
+    init : "auto" searches on samples. "k-means++", "random" and an (n_clusters, features) array start
+        plain Lloyd iterations, as in scikit-learn.
+    n_init : the number of starts; "auto" is 10 for "random" and 1 otherwise.
+    max_iter, tol : as in scikit-learn, where they are 300 and 1e-4. If neither is given, `init="auto"`
+        stops on large data once a full pass gains less than 1e-4 of the inertia, or after four.
+    metric : "cosine" clusters directions. All-zero rows have none: they are labelled -1.
+    verbose, copy_x, algorithm : for scikit-learn's callers. Nothing is printed, the input is never
+        changed, and both algorithms name the same result.
+
+    Attributes
+    ----------
+    cluster_centers_ : (n_clusters, features).
+    labels_ : each row's nearest centre.
+    inertia_ : the weighted sum of squared distances to it, or of one minus the cosine.
+    n_iter_ : the iterations over all rows.
+    stop_reason_ : "gain", "tol" or "max_iter". `converged_` is false for the last.
+    """
+
+    n_clusters: ClusterCount = 8
+    _: KW_ONLY
+    init: Literal["auto", "k-means++", "random"] | np.ndarray = "auto"
+    n_init: Literal["auto"] | Count = "auto"
+    max_iter: Count | None = None
+    tol: NonNegative | None = None
+    metric: Metric = "euclidean"
+    random_state: Seed = None
+    verbose: Literal[0] = 0
+    copy_x: bool = True
+    algorithm: Literal["lloyd", "elkan"] = "lloyd"
+
+    def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
+        is_large = n_rows >= 4 * _LARGE_ROWS_PER_CENTRE * self.n_clusters
+        return self._cost(3 + self._stop(is_large).max_iter, n_rows, n_features, dtype)
+
+    def _fit(self, blocks: Blocks) -> Fit[None]:
+        if self.metric == "cosine":
+            blocks = keep(in_metric(blocks, self.metric))
+        starts, stop = yield from self._starts(blocks)
+        runs = yield from together(self._finish(blocks, points, stop) for points in starts)
+        solution, members = min(runs, key=lambda run: run[1].inertia)
+        self._record(solution.centres.points, members.inertia, blocks.dtype)
+        self._warn_of_empty_clusters(members)
+        self.n_iter_, self.stop_reason_ = solution.n_iter, solution.reason
+        self.converged_ = solution.reason != "max_iter"
+
+    def _starts(self, blocks: Blocks) -> Fit[tuple[list[np.ndarray], Stop]]:
+        searches = self._earlier is not None or (isinstance(self.init, str) and self.init == "auto")
+        if not searches and not isinstance(self.init, str):
+            return [self._given_start(blocks.n_features)], self._stop(False)
+        rng = generator(self.random_state)
+        n_starts = (1 if searches or self.init != "random" else 10) if self.n_init == "auto" else self.n_init
+        size = (last_sample_size if searches else sample_size)(blocks, self.n_clusters)
+        sample, n_rows = yield from weighted_sample(blocks, size, self.n_clusters, rng)
+        if not searches:
+            return [self._drawn_start(sample, rng) for _ in range(n_starts)], self._stop(False)
+        is_large = len(sample) < n_rows and size >= _LARGE_ROWS_PER_CENTRE * self.n_clusters
+        return [search(sample, self.n_clusters, n_starts, self.metric, rng, self._earlier)], self._stop(
+            is_large
+        )
+
+    def _stop(self, is_large: bool) -> Stop:
+        if isinstance(self.init, str) and self.init == "auto" and self.max_iter is None and self.tol is None:
+            return _LARGE if is_large else _SMALL
+        return Stop(self.max_iter or _PLAIN.max_iter, _PLAIN.tol if self.tol is None else self.tol)
+
+    def _finish(self, blocks: Blocks, points: np.ndarray, stop: Stop) -> Fit[tuple[Solution, Members]]:
+        solution = yield from lloyd(blocks, Centres(points, blocks.dtype), stop, self.metric)
+        # Labels and inertia are those of the centres as they are stored, in the data's dtype.
+        stored = solution.centres.moved_to(solution.centres.points.astype(blocks.dtype))
+        return solution, (yield from assign(blocks, stored))

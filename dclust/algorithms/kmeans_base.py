@@ -1,0 +1,105 @@
+"""What `KMeans` and `MiniBatchKMeans` share: their starts, their last pass and their methods."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.utils import Tags
+
+from dclust.algorithms.base import Clusterer, Cost
+from dclust.algorithms.centres import Members, Metric, assign, centre_outputs, in_metric, unit_rows
+from dclust.algorithms.coreset import require_rows
+from dclust.engine.block import Output
+from dclust.engine.blocks import Blocks
+from dclust.engine.driver import drive
+from dclust.engine.sampling import MAX_SAMPLE_BYTES, Sample
+from dclust.errors import DclustWarning, InputError
+from dclust.kernels.nearest import Centres
+from dclust.kernels.seeding import plus_plus
+
+
+class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
+    n_clusters: int
+    init: Any
+    n_init: Any
+    metric: Metric
+    _earlier: tuple[np.ndarray, np.ndarray] | None = None
+
+    def check(self, blocks: Blocks) -> None:
+        super().check(blocks)
+        require_rows(blocks.layout.n_rows, self.n_clusters)
+        if not isinstance(self.init, str):
+            self._given_start(blocks.n_features)
+
+    def _given_start(self, n_features: int) -> np.ndarray:
+        try:
+            points = np.array(self.init, np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"init must be an array of numbers, one row per centre: {error}") from None
+        if points.shape != (self.n_clusters, n_features):
+            raise InputError(
+                f"init has shape {points.shape}, but (n_clusters, features) is {self.n_clusters, n_features}."
+            )
+        if not np.isfinite(points).all():
+            raise InputError("init holds NaN or infinity; starting centres must be finite.")
+        if self.metric == "cosine" and not points.any(axis=1).all():
+            raise InputError("init holds an all-zero centre, which has no direction for metric='cosine'.")
+        return unit_rows(points) if self.metric == "cosine" else points
+
+    def _drawn_start(self, sample: Sample, rng: np.random.Generator) -> np.ndarray:
+        if self.init == "k-means++":
+            return sample.rows[plus_plus(sample.rows, sample.weights, self.n_clusters, rng)]
+        shares = sample.weights / sample.weights.sum()
+        return sample.rows[rng.choice(len(sample), self.n_clusters, len(sample) < self.n_clusters, shares)]
+
+    def _record(self, points: np.ndarray, inertia: float, dtype: np.dtype) -> None:
+        """Set the fitted attributes from the final centres and their sum of squared distances."""
+        self.cluster_centers_ = points.astype(dtype)
+        self.n_clusters_ = len(points)
+        self.inertia_ = self._in_metric(inertia)
+
+    def _warn_of_empty_clusters(self, members: Members) -> None:
+        n_found = np.count_nonzero(members.weights)
+        if n_found < self.n_clusters:
+            warnings.warn(
+                f"Only {n_found} of n_clusters={self.n_clusters} clusters have rows; "
+                "the data may have too few distinct rows.",
+                DclustWarning,
+                stacklevel=2,
+            )
+
+    def _in_metric(self, inertia: float) -> float:
+        return inertia / 2 if self.metric == "cosine" else inertia
+
+    def _cost(self, passes: int, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
+        model_bytes = self.n_clusters * n_features * 8
+        sample_bytes = min(MAX_SAMPLE_BYTES, n_rows * (n_features * dtype.itemsize + 32))
+        return Cost(passes, task_bytes=6 * model_bytes, driver_bytes=2 * sample_bytes + 6 * model_bytes)
+
+    def outputs(self, dtype: np.dtype) -> dict[str, Output]:
+        return centre_outputs(self.cluster_centers_, dtype, self.metric)
+
+    def transform(self, X: Any) -> Any:
+        """Each row's distance to every centre."""
+        return self._apply("distances", X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of these rows."""
+        blocks = in_metric(self._new_blocks(X, sample_weight), self.metric)
+        return -self._in_metric(drive(assign(blocks, Centres(self.cluster_centers_, blocks.dtype))).inertia)
+
+    def starting_from(self, centres: np.ndarray, sizes: np.ndarray) -> Self:
+        """An unfitted copy whose local search starts at an earlier model's centres, however many they are."""
+        successor = clone(self)
+        successor._earlier = np.asarray(centres, np.float64)[sizes > 0], sizes[sizes > 0].astype(np.float64)
+        return successor
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_clusters_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,118 @@
+"""Good starting centres, found on a sample so that few full passes are left to do.
+
+Greedy k-means++ seeds a part of the sample. Local search then splits the worst clusters and merges the
+closest, keeping what improves (after Fritzke, "Breathing k-means", 2020). Lloyd's iteration follows on
+growing parts. Effort is counted in multiply-adds, not seconds, so results do not depend on the machine.
+"""
+
+import numpy as np
+
+from dclust.algorithms.centres import Metric, unit_rows
+from dclust.algorithms.coreset import MIN_ROWS, ROWS_PER_CENTRE, sample_size
+from dclust.algorithms.lloyd import Solution, Stop, lloyd
+from dclust.engine.blocks import Blocks
+from dclust.engine.driver import drive
+from dclust.engine.memory import keep
+from dclust.engine.sampling import Sample
+from dclust.kernels.merge_closest import merge_closest
+from dclust.kernels.nearest import Centres
+from dclust.kernels.seeding import plus_plus
+
+# A sample's centres are about 1 / (rows per centre) of the inertia from those of all the rows.
+_LAST_ROWS_PER_CENTRE = 16_000
+_GROWTH = 4
+_MAX_BREATHS = 12
+_SEEDING_WORK = 2e9
+_PROJECTED_FEATURES = 96
+_MIN_PARALLEL_WORK = 2e8
+
+
+def last_sample_size(blocks: Blocks, n_clusters: int) -> int:
+    grown = min(sample_size(blocks, n_clusters, _LAST_ROWS_PER_CENTRE), blocks.layout.n_rows // _GROWTH)
+    return max(grown, sample_size(blocks, n_clusters))
+
+
+def search(
+    sample: Sample,
+    n_clusters: int,
+    n_starts: int,
+    metric: Metric,
+    rng: np.random.Generator,
+    earlier: tuple[np.ndarray, np.ndarray] | None = None,
+) -> np.ndarray:
+    """The best of `n_starts` searches. The first starts from the `earlier` centres and sizes, if any."""
+    part = sample.thinned(max(MIN_ROWS, ROWS_PER_CENTRE * n_clusters))
+    blocks = _as_blocks(part, n_clusters)
+    starts = [] if earlier is None else [_resized(blocks, *earlier, n_clusters, metric, rng)]
+    starts += [quick_seeds(part, n_clusters, rng) for _ in range(n_starts - len(starts))]
+    found = [_breathe(blocks, points, metric, rng) for points in starts]
+    points = min(found, key=lambda solution: solution.inertia).centres.points
+    while len(part) < len(sample):
+        part = sample.thinned(len(part) * _GROWTH) if 2 * _GROWTH * len(part) < len(sample) else sample
+        stop = Stop(30, gain=max(2e-5, 0.1 * n_clusters / len(part)))
+        points = _settle(_as_blocks(part, n_clusters), points, stop, metric).centres.points
+    return points
+
+
+def quick_seeds(sample: Sample, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
+    """k-means++ at a bounded cost: on fewer rows, and if that is not enough on a random projection."""
+    n_features = sample.rows.shape[1]
+    affordable = int(_SEEDING_WORK / (n_clusters * min(n_features, _PROJECTED_FEATURES)))
+    part = sample.thinned(max(8 * n_clusters, min(affordable, max(2048, 64 * n_clusters))))
+    rows = part.rows
+    if n_features > _PROJECTED_FEATURES and len(rows) * n_clusters * n_features > _SEEDING_WORK:
+        rows = (rows - rows[0]) @ rng.standard_normal((n_features, _PROJECTED_FEATURES), rows.dtype)
+    return part.rows[plus_plus(rows, part.weights, n_clusters, rng)]
+
+
+def _as_blocks(sample: Sample, n_clusters: int) -> Blocks:
+    work = len(sample) * (sample.rows.shape[1] + 8) * (n_clusters + 32)
+    return keep(Blocks.of(sample.rows, sample.weights, whole=work < _MIN_PARALLEL_WORK))
+
+
+def _settle(blocks: Blocks, points: np.ndarray, stop: Stop, metric: Metric) -> Solution:
+    points = unit_rows(points) if metric == "cosine" else points
+    return drive(lloyd(blocks, Centres(points, blocks.dtype), stop, metric))
+
+
+def _breathe(blocks: Blocks, points: np.ndarray, metric: Metric, rng: np.random.Generator) -> Solution:
+    n_clusters = len(points)
+    stop = Stop(8, gain=2e-3 / np.sqrt(n_clusters))
+    best = _settle(blocks, points, stop._replace(max_iter=15), metric)
+    depth = min(max(2, n_clusters // 8), n_clusters - 1, blocks.layout.n_rows - n_clusters)
+    for _ in range(_MAX_BREATHS):
+        if depth < 1 or best.inertia <= 0:
+            break
+        wider = _settle(blocks, _split(best, depth, rng), stop, metric)
+        trial = _settle(
+            blocks, merge_closest(wider.centres.points, wider.members.weights, depth), stop, metric
+        )
+        if trial.inertia > best.inertia * (1 - stop.gain):
+            depth //= 2
+        best = min(best, trial, key=lambda solution: solution.inertia)
+    return best
+
+
+def _split(solution: Solution, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Add a centre beside each of those with the most inertia."""
+    points, members = solution.centres.points, solution.members
+    worst = np.argsort(-members.scatter, kind="stable")[:count]
+    spreads = np.sqrt(members.scatter[worst] / np.maximum(members.weights[worst], 1e-300) / points.shape[1])
+    return np.concatenate(
+        [points, points[worst] + 0.01 * spreads[:, None] * rng.standard_normal(points[worst].shape)]
+    )
+
+
+def _resized(
+    blocks: Blocks,
+    points: np.ndarray,
+    sizes: np.ndarray,
+    n_clusters: int,
+    metric: Metric,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    if len(points) > n_clusters:
+        return merge_closest(points, sizes, len(points) - n_clusters)
+    while len(points) < n_clusters:
+        points = _split(_settle(blocks, points, Stop(4), metric), n_clusters - len(points), rng)
+    return points

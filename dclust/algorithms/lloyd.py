@@ -1,0 +1,105 @@
+"""Lloyd's iteration (1982): assign rows to centres, move centres to means. One pass each time."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from dclust.algorithms.centres import Members, Metric, assign, unit_rows
+from dclust.engine.block import Block
+from dclust.engine.blocks import Blocks
+from dclust.engine.passes import Fit, reduce
+from dclust.kernels.cluster_sums import move_to_means
+from dclust.kernels.nearest import Centres, distances_to
+
+Reason = Literal["gain", "tol", "max_iter"]
+
+
+class Stop(NamedTuple):
+    max_iter: int
+    tol: float = 0.0  # on the centres' squared movement, as a share of the mean variance
+    gain: float = 0.0  # on what moving the centres gains, as a share of the inertia
+
+
+class Solution(NamedTuple):
+    centres: Centres
+    members: Members  # about the centres before their last move
+    inertia: float  # after that move, before rows are assigned again: an upper bound
+    n_iter: int
+    reason: Reason
+
+
+def lloyd(blocks: Blocks, centres: Centres, stop: Stop, metric: Metric) -> Fit[Solution]:
+    least_movement = 0.0
+    reason: Reason = "max_iter"
+    for n_iter in range(1, stop.max_iter + 1):
+        members = yield from assign(blocks, centres)
+        if n_iter == 1 and stop.tol:
+            least_movement = stop.tol * members.mean_variance(centres.points)
+        inertia = members.inertia
+        means, gain, movement, n_empty = move_to_means(centres.points, members.sums)
+        n_relocated = 0
+        if n_empty and inertia > 0:
+            farthest = yield from reduce(blocks, partial(_farthest, centres, n_empty))
+            means, n_relocated = _relocate(centres.points, members, farthest)
+        if metric == "cosine":
+            means, gain, movement = _onto_sphere(centres.points, means, members)
+        centres = centres.moved_to(means)
+        if not n_relocated and (movement <= least_movement or gain < stop.gain * inertia):
+            reason = "gain" if stop.gain else "tol"
+            break
+    return Solution(centres, members, inertia - gain, n_iter, reason)
+
+
+@dataclass(frozen=True)
+class Farthest:
+    """The rows farthest from their centres, farthest first, and earliest first among equals."""
+
+    limit: int
+    squared: np.ndarray
+    positions: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    rows: np.ndarray
+
+    def merge(self, other: Self) -> Self:
+        names = ("squared", "positions", "labels", "weights", "rows")
+        both = [np.concatenate([getattr(self, name), getattr(other, name)]) for name in names]
+        order = np.lexsort((both[1], -both[0]))[: self.limit]
+        return type(self)(self.limit, *(array[order] for array in both))
+
+
+def _farthest(centres: Centres, limit: int, block: Block) -> Farthest:
+    labels = centres.labels(block.rows, block.cache)
+    weights = np.ones(len(block)) if block.weights is None else block.weights
+    squared = distances_to(block.rows, centres.points, labels) * (weights > 0)
+    cut = max(0, len(block) - limit)
+    far = np.flatnonzero((squared > 0) & (squared >= np.partition(squared, cut)[cut]))
+    far = far[np.argsort(-squared[far], kind="stable")[:limit]]
+    return Farthest(limit, squared[far], block.positions()[far], labels[far], weights[far], block.rows[far])
+
+
+def _relocate(points: np.ndarray, members: Members, farthest: Farthest) -> tuple[np.ndarray, int]:
+    """The means once each empty cluster has taken one of the farthest rows."""
+    sums = members.sums.copy()
+    empty = np.flatnonzero(members.weights <= 0)[: len(farthest.rows)]
+    # Like one of repeated rows, a heavy row gives up only one unit of its weight.
+    for row, label, weight in zip(
+        farthest.rows, farthest.labels, np.minimum(farthest.weights, 1), strict=True
+    ):
+        if sums[label, -1] > weight * (1 + 1e-9):
+            sums[label, :-2] -= weight * (row - points[label])
+            sums[label, -1] -= weight
+    means = move_to_means(points, sums)[0]
+    means[empty] = farthest.rows
+    return means, len(empty)
+
+
+def _onto_sphere(points: np.ndarray, means: np.ndarray, members: Members) -> tuple[np.ndarray, float, float]:
+    """The means' directions, with the gain and the squared movement of going there."""
+    lengths = np.linalg.norm(means, axis=1)
+    directions = np.where(lengths[:, None] > 0, unit_rows(means), points)
+    squared = ((directions - points) ** 2).sum(axis=1)
+    squared[squared < 1e-28] = 0
+    return directions, float(members.weights * lengths @ squared), float(squared.sum())

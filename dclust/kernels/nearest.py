@@ -1,0 +1,96 @@
+"""Each row's nearest centre, exactly: the labels of brute force in float64, ties to the lowest index."""
+
+import hashlib
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dclust.kernels.compile import kernel
+from dclust.kernels.int8_search import Int8Search, neighbourly_order
+from dclust.kernels.int8_tile import AVAILABLE, MAX_FEATURES
+from dclust.kernels.tile import frame_for, squared_distance
+from dclust.kernels.tile_search import TileSearch
+
+# Where 8-bit codes repay their making, as measured.
+_INT8_FEATURES = 64
+_INT8_CENTRES = 96
+# What a block's cache may hold. The oldest bounds make way.
+CACHE_ROW_BYTES = 8
+CACHE_FEATURE_BYTES = 2
+_CACHE_FLOOR_BYTES = 2**20
+
+
+class Centres:
+    """Points to search among, for rows of one dtype. `moved_to` lets the next search reuse this one."""
+
+    def __init__(self, points: np.ndarray, dtype: DTypeLike) -> None:
+        self._place(points)
+        self._frame = frame_for(self.points.astype(dtype))
+        n_centres, n_features = self.points.shape
+        is_wide = _INT8_FEATURES <= n_features <= MAX_FEATURES and n_centres >= _INT8_CENTRES
+        self._order = neighbourly_order(self.points) if is_wide else None
+        self._moved = np.zeros(n_centres)
+        # Bounds mean something only in the frame and order that the first centres of a line set.
+        self._lineage, self._previous = self._stamp, b""
+
+    def _place(self, points: np.ndarray) -> None:
+        self.points = np.ascontiguousarray(points, np.float64)
+        self._stamp = hashlib.sha256(self.points.data).digest()
+        self._search: Any = None
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_search": None}  # it is laid out for this machine's processor
+
+    def moved_to(self, points: np.ndarray) -> Self:
+        successor = object.__new__(type(self))
+        successor.__dict__.update(self.__dict__)
+        successor._place(points)
+        successor._moved = np.sqrt(
+            distances_to(successor.points, self.points, np.arange(len(self), dtype=np.int32))
+        )
+        successor._previous = self._stamp
+        return successor
+
+    def labels(self, rows: np.ndarray, cache: dict[Any, Any] | None = None) -> np.ndarray:
+        """int32, and not to be written to. The rows' `cache` saves work and changes no answer."""
+        if cache is None:
+            return self._searcher().assign(rows, None).labels
+        lineage, state = cache.pop(self._stamp, (None, None))
+        if state is None:
+            lineage, state = cache.pop(self._previous, (None, None))
+            # Whoever was given the last labels may still be reading them.
+            reusable = state._replace(labels=state.labels.copy()) if lineage == self._lineage else None
+            lineage, state = self._lineage, self._searcher().assign(rows, reusable)
+        room = max(_CACHE_FLOOR_BYTES, len(rows) * (CACHE_ROW_BYTES + CACHE_FEATURE_BYTES * rows.shape[1]))
+        if cache:
+            n_others = max(0, room // sum(array.nbytes for array in state) - 1)
+            stamps = [key for key in list(cache) if isinstance(key, bytes)]
+            for stamp in stamps[: max(0, len(stamps) - n_others)]:
+                cache.pop(stamp, None)
+        cache[self._stamp] = lineage, state
+        return state.labels
+
+    def _searcher(self) -> Any:
+        if self._search is None:
+            if self._order is not None and AVAILABLE:
+                self._search = Int8Search(self.points, self._frame, self._moved, self._order)
+            else:
+                self._search = TileSearch(self.points, self._frame, self._moved)
+        return self._search
+
+
+def nearest(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return Centres(points, rows.dtype).labels(rows)
+
+
+@kernel
+def distances_to(rows: np.ndarray, points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The squared distance from each row to the point that its label names."""
+    squared = np.empty(len(rows))
+    for row in range(len(rows)):
+        squared[row] = squared_distance(rows, row, points, labels[row])
+    return squared

@@ -1,0 +1,140 @@
+"""Nearest centres through the float32 tile, skipping rows whose label cannot have changed.
+
+Each row keeps its *gap*: a lower bound on how much farther its second centre is than its first. The
+centres' movement uses the gap up, and only then does the row go through the tile again.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dclust.kernels.compile import inlined, kernel
+from dclust.kernels.simd import (
+    Vector,
+    bits,
+    fma,
+    lanes,
+    lowest_bit,
+    maximum,
+    minimum,
+    splat,
+    sqrt,
+    store,
+    where,
+)
+from dclust.kernels.tile import (
+    GROUP,
+    Frame,
+    Points,
+    new_panels,
+    pack_points,
+    pack_rows,
+    squared_distance,
+    tile,
+)
+
+_BATCH = 2048
+# Bounds are rounded down and movements up, by more than float32 can err.
+DOWN = np.float32(1 - 2**-21)
+UP = np.float32(1 + 2**-21)
+# Below this, products may have underflowed.
+TINY = np.float32(1e-30)
+
+
+class Gaps(NamedTuple):
+    labels: np.ndarray
+    gaps: np.ndarray
+
+
+class TileSearch:
+    def __init__(self, centres: np.ndarray, frame: Frame, moved: np.ndarray) -> None:
+        self._centres, self._moved = centres, moved
+        self._packed = pack_points(centres, frame, np.float32)
+
+    def assign(self, rows: np.ndarray, state: Gaps | None) -> Gaps:
+        """`state` is what the search before the centres' last move returned. It is updated in place."""
+        state = state or Gaps(np.zeros(len(rows), np.int32), np.zeros(len(rows), np.float32))
+        _assign(
+            rows, self._centres, self._packed, self._moved, *state, new_panels(1, rows.shape[1], np.float32)
+        )
+        return state
+
+
+@inlined
+def _two_nearest(panels: np.ndarray, packed: Points) -> tuple[Vector, Vector, Vector]:
+    first = second = splat(panels, np.inf)
+    label = splat(panels, 0)
+    number = splat(panels, 0)
+    for group in range(len(packed.packed)):
+        partials = tile(panels, 0, packed, group)
+        for member in range(GROUP):
+            value = partials[member]
+            label = where(value < first, number, label)
+            second = minimum(second, maximum(first, value))
+            first = minimum(first, value)
+            number += 1
+    return first, second, label
+
+
+@inlined
+def _nearest_directly(rows: np.ndarray, row: int, centres: np.ndarray) -> int:
+    label, least = 0, np.inf
+    for centre in range(len(centres)):
+        squared = squared_distance(rows, row, centres, centre)
+        if squared < least:
+            label, least = centre, squared
+    return label
+
+
+@inlined
+def _fill_gap_losses(moved: np.ndarray, scale: float, losses: np.ndarray) -> None:
+    """A row's own centre may have moved away, and the fastest of the others straight towards it."""
+    most = next_most = 0.0
+    for distance in moved:
+        next_most = max(next_most, min(most, distance))
+        most = max(most, distance)
+    for centre in range(len(moved)):
+        losses[centre] = (moved[centre] + (next_most if moved[centre] == most else most)) * scale * UP
+
+
+@kernel
+def _assign(
+    rows: np.ndarray,
+    centres: np.ndarray,
+    packed: Points,
+    moved: np.ndarray,
+    labels: np.ndarray,
+    gaps: np.ndarray,
+    panels: np.ndarray,
+) -> None:
+    width = lanes(panels)
+    losses = np.empty(len(centres), np.float32)
+    _fill_gap_losses(moved, packed.frame.scale, losses)
+    due = np.empty(_BATCH + 1, np.int64)
+    new_gaps, new_labels = np.empty(width, np.float32), np.empty(width, np.int32)
+    for batch in range(0, len(rows), _BATCH):
+        n_due = np.uint64(0)
+        for row in range(np.uint64(batch), np.uint64(min(batch + _BATCH, len(rows)))):
+            gaps[row] = gaps[row] * DOWN - losses[np.uint32(labels[row])]
+            due[n_due] = row
+            n_due += np.uint64(not gaps[row] > 0)
+
+        for start in range(0, np.int64(n_due), width):
+            count = min(width, np.int64(n_due) - start)
+            norms = pack_rows(rows, due, start, count, packed.frame, panels, 0)
+            first, second, label = _two_nearest(panels, packed)
+            error = fma(norms, 4 * packed.tolerance, TINY)
+            at_most = (first + norms + error) * (1 + 2 * packed.tolerance)
+            at_least = (minimum(1 / TINY, second + norms) - error) * (1 - 2 * packed.tolerance)
+            gap = sqrt(at_least) - sqrt(at_most)
+            store(new_gaps, 0, gap)
+            store(new_labels, 0, label)
+            # Written so that NaN, from overflow or a negative bound, counts as a close call.
+            close = ~bits(gap > 0) & ((1 << count) - 1)
+            while close:
+                lane = lowest_bit(close)
+                close &= close - 1
+                new_labels[lane] = _nearest_directly(rows, due[start + lane], centres)
+            for place in range(np.uint64(count)):
+                row = np.uint64(due[np.uint64(start) + place])
+                labels[row], gaps[row] = new_labels[place], new_gaps[place]
