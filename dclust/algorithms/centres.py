@@ -89,7 +89,7 @@ def centre_outputs(points: np.ndarray, dtype: np.dtype, metric: Metric = "euclid
 
 
 def _directions(block: Block) -> Block:
-    return block.with_rows(unit_rows(block.rows)).where(block.rows.any(axis=1))
+    return block.with_rows(unit_rows(block.rows)).where(np.asarray(block.rows.any(axis=1)))
 
 
 def _labels(centres: Centres, block: Block) -> np.ndarray:

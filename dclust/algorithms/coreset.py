@@ -58,7 +58,7 @@ def require_rows(n_rows: int, n_clusters: int) -> None:
 
 
 def _weight(block: Block) -> float:
-    return float(np.sum(block.weights))
+    return len(block) if block.weights is None else float(block.weights.sum())
 
 
 def _sample_by_distance(

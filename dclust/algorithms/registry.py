@@ -23,4 +23,5 @@ ALGORITHMS = {
     "standardize": Entry("standard_scaler", "StandardScaler"),
     "pca": Entry("pca", "PCA"),
     "kmeans": Entry("kmeans", "KMeans"),
+    "minibatch_kmeans": Entry("minibatch_kmeans", "MiniBatchKMeans"),
 }

@@ -52,12 +52,12 @@ def _cluster_sums(
         work[np.uint64(sums + n_padded + _LINE)] += weight
 
     result = np.empty((n_centres, n_features + 2))
-    for label in range(n_centres):
-        sums = aligned + label * stride
+    for cluster in range(n_centres):
+        sums = aligned + cluster * stride
         for feature in range(n_features):
-            result[label, feature] = work[sums + feature]
-        result[label, n_features] = total(load_like(zero_line(), work, sums + n_padded, None))
-        result[label, n_features + 1] = work[sums + n_padded + _LINE]
+            result[cluster, feature] = work[sums + feature]
+        result[cluster, n_features] = total(load_like(zero_line(), work, sums + n_padded, None))
+        result[cluster, n_features + 1] = work[sums + n_padded + _LINE]
     return result
 
 

@@ -136,5 +136,5 @@ def _assign(
                 close &= close - 1
                 new_labels[lane] = _nearest_directly(rows, due[start + lane], centres)
             for place in range(np.uint64(count)):
-                row = np.uint64(due[np.uint64(start) + place])
-                labels[row], gaps[row] = new_labels[place], new_gaps[place]
+                settled = np.uint64(due[np.uint64(start) + place])
+                labels[settled], gaps[settled] = new_labels[place], new_gaps[place]

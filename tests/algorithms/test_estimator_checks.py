@@ -11,7 +11,13 @@ from dclust.algorithms.registry import ALGORITHMS
 PARAMETERS = {}
 
 # The checks that an algorithm cannot meet, each with the reason.
-EXPECTED_FAILURES = {}
+RANDOM_STARTS = {
+    "check_sample_weight_equivalence_on_dense_data": "repeats change the draws, as in scikit-learn"
+}
+EXPECTED_FAILURES = {
+    "kmeans": RANDOM_STARTS,
+    "minibatch_kmeans": RANDOM_STARTS,
+}
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
