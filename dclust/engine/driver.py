@@ -8,7 +8,8 @@ from dclust.engine.block import Block, join
 from dclust.engine.blocks import Blocks
 from dclust.engine.context import current, resources
 from dclust.engine.graphs import Builder, client_for, inline_block, reduce_now
-from dclust.engine.passes import Fit, Reduce, Request, Whole
+from dclust.engine.pairs import reduce_pairs
+from dclust.engine.passes import Fit, Pairs, Reduce, Request, Whole
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ def drive(fit: Fit[T]) -> T:
             observer.check()
             group = [requests[number] for number in numbers]
             blocks, name = group[0].blocks, _name(group[0].function)
-            run = partial(_reduce if isinstance(group[0], Reduce) else _run_whole, blocks, name, group)
+            run = partial(_RUNNERS[type(group[0])], blocks, name, group)
             results = run() if blocks.in_memory else observer.run_pass(name, run)
             for number, result in zip(numbers, results, strict=True):
                 answers[number] = result
@@ -64,6 +65,14 @@ def _run_whole(blocks: Blocks, name: str, group: list[Any]) -> list[Any]:
         tasks = [builder.add(name, _call, builder.share(request.function), whole) for request in batch]
         results += builder.compute(tasks)
     return results
+
+
+def _pairs(blocks: Blocks, name: str, group: list[Any]) -> list[Any]:
+    # One band at a time bounds the memory, and reading is the small part of this work.
+    return [reduce_pairs(request, name) for request in group]
+
+
+_RUNNERS = {Reduce: _reduce, Whole: _run_whole, Pairs: _pairs}
 
 
 def _side_by_side(group: list[Whole], blocks: Blocks) -> Iterator[list[Whole]]:

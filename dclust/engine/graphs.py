@@ -61,9 +61,9 @@ class Builder:
         return [*kept.spans, *(self.cut(kept.n_blocks, n_blocks) if kept.n_blocks < n_blocks else ())]
 
     def visit(
-        self, name: str, consume: Callable[[Iterator[Block]], Any], chosen: Sequence[Span]
+        self, name: str, consume: Callable[..., Any], chosen: Sequence[Span], *given: Any
     ) -> list[TaskRef]:
-        """One task per span, which hands its prepared blocks to `consume`."""
+        """One task per span, which hands the `given` nodes and then its prepared blocks to `consume`."""
         blocks, kept = self.blocks, self.blocks.kept
         shared = self.share((consume, [stage.function for stage in blocks.stages]))
         tasks = []
@@ -73,7 +73,7 @@ class Builder:
             pieces = [self._piece(a, i) for i in indices for s in blocks.stages[depth:] for a in s.inputs]
             counts = tuple(len(stage.inputs) for stage in blocks.stages[depth:])
             starts = starts if isinstance(starts, TaskRef) else DataNode(None, starts)
-            tasks.append(self.add(name, _visit, shared, depth, counts, starts, *pieces))
+            tasks.append(self.add(name, _visit, shared, List(*given), depth, counts, starts, *pieces))
         return tasks
 
     def merge(self, parts: list[tuple[Span, TaskRef]]) -> TaskRef:
@@ -178,11 +178,13 @@ def map_rows(blocks: Blocks, output: Output) -> Any:
     return Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), output.dtype))
 
 
-def _visit(shared: Any, depth: int, counts: tuple[int, ...], starts: Sequence[Any], *pieces: Any) -> Any:
+def _visit(
+    shared: Any, given: list[Any], depth: int, counts: tuple[int, ...], starts: Sequence[Any], *pieces: Any
+) -> Any:
     consume, functions = shared
     supply = iter(pieces)
     nested = [[[next(supply) for _ in range(count)] for count in counts] for _ in starts]
-    return consume(prepare(functions[depth:], starts, nested))
+    return consume(*given, prepare(functions[depth:], starts, nested))
 
 
 def _summarise_each(summarise: Callable[[Block], Any], blocks: Iterator[Block]) -> Any:

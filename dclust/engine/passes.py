@@ -32,7 +32,15 @@ class Whole:
     peak_bytes: int
 
 
-Request = Reduce | Whole
+@dataclass(frozen=True)
+class Pairs:
+    blocks: Blocks
+    function: Callable[[Any, Block], Any]
+    pick: Callable[[Block], Any]
+    assemble: Callable[[list[Any]], Any]
+
+
+Request = Reduce | Whole | Pairs
 Fit = Generator[list[Request], list[Any], T]
 
 
@@ -59,6 +67,20 @@ def run_whole(blocks: Blocks, function: Callable[[Block], T], peak_bytes: int) -
     """
     (result,) = yield [Whole(blocks, function, peak_bytes)]
     return result
+
+
+def pairs(
+    blocks: Blocks,
+    pick: Callable[[Block], Any],
+    assemble: Callable[[list[Any]], Any],
+    compare: Callable[[Any, Block], T],
+) -> Fit[T]:
+    """Two passes: assemble a band from what is picked out of each block, then reduce `compare(band, block)`.
+
+    Each worker holds the band, so the caller keeps it small. It never passes through the driver.
+    """
+    (summary,) = yield [Pairs(blocks, compare, pick, assemble)]
+    return summary
 
 
 def together(fits: Iterable[Fit[Any]]) -> Fit[list[Any]]:
