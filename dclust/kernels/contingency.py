@@ -1,0 +1,45 @@
+"""Counting pairs of labels, and the mutual information that chance alone would give."""
+
+import numpy as np
+
+from dclust.kernels.compile import kernel
+
+_NEGLIGIBLE = 1e-17
+
+
+@kernel
+def count_cells(
+    first: np.ndarray, first_low: int, second: np.ndarray, second_low: int, table: np.ndarray
+) -> None:
+    """Add each pair of integers to a table whose corner is the pair of lows."""
+    for i in range(len(first)):
+        table[np.uintp(first[i] - first_low), np.uintp(second[i] - second_low)] += 1
+
+
+@kernel
+def expected_information(size: float, other_sizes: np.ndarray, n_rows: float) -> np.ndarray:
+    """The mean of n log(n / expected n), for the overlap n of a class with random ones of the other sizes.
+
+    The hypergeometric weights are walked outward from their mode by their ratio until they vanish, and
+    divided by their sum. That needs no factorials, whose logarithms cancel badly at large counts.
+    """
+    means = np.empty(len(other_sizes))
+    for i in range(len(other_sizes)):
+        other = other_sizes[i]
+        outside, per_expected = n_rows - size - other, n_rows / (size * other)
+        mode = np.floor((size + 1) * (other + 1) / (n_rows + 2))
+        weights, total = 0.0, 0.0
+        overlap, weight = mode, 1.0
+        while weight > _NEGLIGIBLE:
+            weights += weight
+            total += weight * overlap * np.log(max(overlap, 1.0) * per_expected)
+            weight *= (size - overlap) * (other - overlap) / ((overlap + 1) * (outside + overlap + 1))
+            overlap += 1
+        overlap, weight = mode, 1.0
+        while weight > _NEGLIGIBLE and overlap > 0:
+            weight *= overlap * (outside + overlap) / ((size - overlap + 1) * (other - overlap + 1))
+            overlap -= 1
+            weights += weight
+            total += weight * overlap * np.log(max(overlap, 1.0) * per_expected)
+        means[i] = total / weights
+    return means

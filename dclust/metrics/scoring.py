@@ -1,0 +1,127 @@
+"""Any set of metrics by name, in as few passes as they allow.
+
+    scoring = Scoring(("silhouette", "adjusted_rand"), seed=seed)
+    summary = yield from reduce(blocks, scoring.summarise)  # or as part of a pass that is made anyway
+    scores = yield from scoring.scores(blocks, summary)
+
+Only Davies-Bouldin and an exact silhouette need more than the summary. Scorings of several columns of
+one `Blocks` object share those passes through `together`.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dclust.engine.block import Block
+from dclust.engine.blocks import Blocks
+from dclust.engine.passes import Fit, reduce, together
+from dclust.engine.sampling import MAX_SAMPLE_BYTES
+from dclust.errors import InputError
+from dclust.metrics.contingency import Contingency, contingency_of
+from dclust.metrics.dispersion import Dispersion, davies_bouldin, dispersion_of
+from dclust.metrics.labels import UndefinedScore
+from dclust.metrics.names import METRICS
+from dclust.metrics.silhouette import Distance, Silhouette, directions_of, exact_silhouette
+from dclust.metrics.silhouette_pairs import rows_in_a_minute
+from dclust.metrics.silhouette_sample import Design, Strata, estimate_silhouette, strata_of
+
+__all__ = ["METRICS", "Scores", "Scoring", "Summary"]
+
+TRUTH = "truth"
+_SAMPLE_SIZE = 40_000
+
+
+class Summary(NamedTuple):
+    """Each part is None unless a metric needs it and some row is labelled."""
+
+    clusters: Dispersion | None
+    directions: Dispersion | None
+    strata: Strata | None
+    contingency: Contingency | None
+
+
+@dataclass(frozen=True)
+class Scores:
+    values: dict[str, float]  # in the order asked for, without those that are undefined
+    undefined: dict[str, str]  # the reason for each of those
+    silhouette: Silhouette | None = None
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Scores one column of labels. Metrics against known labels also read the column `truth`."""
+
+    names: tuple[str, ...]
+    column: str = "labels"
+    distance: Distance = "euclidean"  # of the silhouette
+    seed: int = 0
+    # Of the Euclidean silhouette. By default it is exact unless that could take more than about a minute.
+    sample_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.names if name not in METRICS]:
+            raise InputError(f"Unknown metric {unknown[0]!r}; the metrics are {', '.join(METRICS)}.")
+
+    def is_sampled(self, n_rows: int, n_features: int) -> bool:
+        is_quadratic = "silhouette" in self.names and self.distance == "euclidean"
+        return is_quadratic and n_rows > (self.sample_size or rows_in_a_minute(n_features))
+
+    def further_passes(self, n_rows: int, n_features: int) -> int:
+        """After the summary. An exact Euclidean silhouette takes its two again for each 32 MB of rows."""
+        if "silhouette" in self.names and not self.is_sampled(n_rows, n_features):
+            return 2 + ("davies_bouldin" in self.names) if self.distance == "euclidean" else 1
+        return int("davies_bouldin" in self.names)
+
+    def summarise(self, block: Block) -> Summary:
+        """The summary of a block that has rows."""
+        column, needs_truth = self.column, {METRICS[name].needs_truth for name in self.names}
+        by_direction = "silhouette" in self.names and self.distance == "cosine"
+        may_sample = self.is_sampled(block.layout.n_rows, block.rows.shape[1])
+        return Summary(
+            dispersion_of(column, block) if False in needs_truth else None,
+            directions_of(column, block) if by_direction else None,
+            strata_of(column, self._design(block), block) if may_sample else None,
+            contingency_of(TRUTH, column, block) if True in needs_truth else None,
+        )
+
+    def scores(self, blocks: Blocks, summary: Summary | None = None) -> Fit[Scores]:
+        if summary is None and self.names:
+            summary = yield from reduce(blocks, self.summarise)
+        answers = yield from together(self._or_reason(name, blocks, summary) for name in self.names)
+        found = dict(zip(self.names, answers, strict=True))
+        undefined = {name: found.pop(name) for name in list(found) if isinstance(found[name], str)}
+        if (silhouette := found.get("silhouette")) is not None:
+            found["silhouette"] = silhouette.score
+        return Scores(found, undefined, silhouette)
+
+    def score(self, name: str, blocks: Blocks, summary: Summary) -> Fit[Any]:
+        """A number, or a `Silhouette`. It raises where the metric is undefined."""
+        if METRICS[name].needs_truth:
+            if summary.contingency is None:
+                raise UndefinedScore("No row has both a cluster and a known label.")
+            return getattr(summary.contingency, name)()
+        clusters = summary.clusters
+        if clusters is None:
+            raise UndefinedScore("No row has a label: every one is -2 or has a missing value.")
+        if name == "davies_bouldin":
+            return (yield from davies_bouldin(blocks, self.column, clusters))
+        if name != "silhouette":
+            return getattr(clusters, name)()
+        if summary.strata is not None and self.is_sampled(clusters.n_rows, blocks.n_features):
+            return estimate_silhouette(summary.strata, self.column, clusters)
+        return (
+            yield from exact_silhouette(blocks, self.column, summary.directions or clusters, self.distance)
+        )
+
+    def _or_reason(self, name: str, blocks: Blocks, summary: Any) -> Fit[Any]:
+        try:
+            return (yield from self.score(name, blocks, summary))
+        except UndefinedScore as reason:
+            return str(reason)
+
+    def _design(self, block: Block) -> Design:
+        if self.sample_size is not None:
+            return Design(self.sample_size, self.sample_size // 4, self.seed)
+        # Several summaries are alive at once while they merge, so each gets half of what a sample may.
+        room = min(MAX_SAMPLE_BYTES // 2 // block.rows[0].nbytes, rows_in_a_minute(block.rows.shape[1]) // 2)
+        size = min(_SAMPLE_SIZE, max(1, room // 2))
+        return Design(size, room - size, self.seed)
