@@ -77,8 +77,12 @@ class Gathered(Estimator):
         """Whether the input is a square matrix of distances or affinities."""
         return False
 
+    def _n_gathered(self, n_rows: int) -> int:
+        """How many rows or landmarks `_solve` gets, at most."""
+        return min(n_rows, self.n_landmarks or n_rows)
+
     def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
-        n_gathered = min(n_rows, self.n_landmarks or n_rows)
+        n_gathered = self._n_gathered(n_rows)
         summarising = landmark_cost(n_gathered, n_rows, n_features, dtype) if n_gathered < n_rows else Cost(0)
         return replace(
             summarising,
@@ -94,13 +98,13 @@ class Gathered(Estimator):
             if self.n_landmarks is not None:
                 raise InputError("n_landmarks needs rows of features, but the input is precomputed.")
             _check_square(n_rows, blocks.n_features)
-        n_gathered = min(n_rows, self.n_landmarks or n_rows)
+        n_gathered = self._n_gathered(n_rows)
         self._check_size(n_gathered)
         self._check_feasible(n_gathered, blocks)
 
     def _fit(self, blocks: Blocks) -> Fit[None]:
         seed = int(generator(getattr(self, "random_state", 0)).integers(2**31))
-        n_gathered = min(blocks.layout.n_rows, self.n_landmarks or blocks.layout.n_rows)
+        n_gathered = self._n_gathered(blocks.layout.n_rows)
         approximate = n_gathered < blocks.layout.n_rows and n_gathered < (yield from count_rows(blocks))
         if approximate:
             blocks = yield from find_landmarks(blocks, n_gathered, seed)

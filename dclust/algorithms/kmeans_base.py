@@ -4,10 +4,10 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
-from sklearn.utils import Tags
+from sklearn.base import clone
 
-from dclust.algorithms.base import Clusterer, Cost
+from dclust.algorithms.base import Cost
+from dclust.algorithms.centre_model import CentreModel, given_centres
 from dclust.algorithms.centres import Members, Metric, assign, centre_outputs, in_metric, unit_rows
 from dclust.algorithms.coreset import require_rows
 from dclust.engine.block import Output
@@ -19,7 +19,7 @@ from dclust.kernels.nearest import Centres
 from dclust.kernels.seeding import plus_plus
 
 
-class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
+class BaseKMeans(CentreModel):
     n_clusters: int
     init: Any
     n_init: Any
@@ -33,16 +33,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             self._given_start(blocks.n_features)
 
     def _given_start(self, n_features: int) -> np.ndarray:
-        try:
-            points = np.array(self.init, np.float64)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"init must be an array of numbers, one row per centre: {error}") from None
-        if points.shape != (self.n_clusters, n_features):
-            raise InputError(
-                f"init has shape {points.shape}, but (n_clusters, features) is {self.n_clusters, n_features}."
-            )
-        if not np.isfinite(points).all():
-            raise InputError("init holds NaN or infinity; starting centres must be finite.")
+        points = given_centres(self.init, self.n_clusters, n_features)
         if self.metric == "cosine" and not points.any(axis=1).all():
             raise InputError("init holds an all-zero centre, which has no direction for metric='cosine'.")
         return unit_rows(points) if self.metric == "cosine" else points
@@ -80,10 +71,6 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
         return centre_outputs(self.cluster_centers_, dtype, self.metric)
 
-    def transform(self, X: Any) -> Any:
-        """Each row's distance to every centre."""
-        return self._apply("distances", X)
-
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of these rows."""
         blocks = in_metric(self._new_blocks(X, sample_weight), self.metric)
@@ -94,12 +81,3 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         successor = clone(self)
         successor._earlier = np.asarray(centres, np.float64)[sizes > 0], sizes[sizes > 0].astype(np.float64)
         return successor
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.n_clusters_
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
