@@ -4,17 +4,18 @@ from importlib import import_module
 from typing import Any
 
 from dclust.algorithms.registry import ALGORITHMS
-from dclust.errors import DclustWarning, InputError
+from dclust.errors import DclustWarning, InputChangedError, InputError
 
 __version__ = "0.1.0"
 
 # Names load on first use, because start-up is half of a short job.
 _HOMES = {entry.class_name: entry.module for entry in ALGORITHMS.values()} | {
     "Table": "dclust.data.table",
+    "open_table": "dclust.data.opening",
 }
 _SUBMODULES = ("metrics",)
 
-__all__ = ["DclustWarning", "InputError"]
+__all__ = ["DclustWarning", "InputChangedError", "InputError"]
 __all__.extend([*_HOMES, *_SUBMODULES])
 
 

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class DclustWarning(UserWarning):
     """The result stands, but the user should know something about it."""
+
+
+class InputChangedError(RuntimeError):
+    """Rows in use were rewritten after the input was opened. Trying again later may well succeed."""

@@ -5,8 +5,8 @@ of passes that sets the fitted attributes, and `outputs`, its per-row functions.
 parameters and attributes that end in an underscore, which are what a saved model holds.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,8 +15,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dclust.algorithms.parameters import check_parameters
-from dclust.data.arrays import array_table, as_table, is_in_memory, with_weights
+from dclust.data.arrays import array_table, as_table, is_in_memory, table_of, with_weights
 from dclust.data.table import Table
+from dclust.data.usable import table_for_model
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
@@ -81,8 +82,11 @@ class Estimator(BaseEstimator):
             return with_weights(array_table(self._validated(X, reset=True)), sample_weight)
         table = as_table(X, sample_weight)
         self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.pop("dropped_features_", None)
         if table.feature_names is not None:
             self.feature_names_in_ = np.array(table.feature_names, object)
+        if table.dropped_features:
+            self.dropped_features_ = table.dropped_features
         return table
 
     def _new_blocks(self, X: Any, sample_weight: Any = None) -> Blocks:
@@ -90,8 +94,8 @@ class Estimator(BaseEstimator):
         check_is_fitted(self)
         if is_in_memory(X):
             return with_weights(array_table(self._validated(X, reset=False)), sample_weight).blocks
-        names = getattr(self, "feature_names_in_", None)
-        return match_features(as_table(X, sample_weight), self.n_features_in_, names)
+        names, dropped = getattr(self, "feature_names_in_", None), getattr(self, "dropped_features_", ())
+        return match_features(with_weights(table_of(X), sample_weight), self.n_features_in_, names, dropped)
 
     def _validated(self, X: Any, reset: bool) -> np.ndarray:
         return validate_data(self, X, reset=reset, ensure_all_finite=False)
@@ -146,26 +150,9 @@ class Clusterer(ClusterMixin, Estimator):
         return self._apply("labels", X)
 
 
-def match_features(table: Table, n_features: int, names: Any) -> Blocks:
+def match_features(table: Table, n_features: int, names: Any, dropped: Collection[str] = ()) -> Blocks:
     """A table's blocks with the features that a model was fitted on, matched by name if both have names."""
-    blocks, found = table.blocks, table.feature_names
-    if names is None or found is None or tuple(names) == found:
-        if blocks.n_features != n_features:
-            raise InputError(f"The input has {blocks.n_features} features, but the model needs {n_features}.")
-        return blocks
-    absent, unknown = sorted(set(names) - set(found)), sorted(set(found) - set(names))
-    if absent or unknown or len(set(found)) != len(found) or len(found) != n_features:
-        raise InputError(
-            "The input's features are not those that the model was fitted on. "
-            f"Absent: {absent[:10] or 'none'}. Unknown to the model: {unknown[:10] or 'none'}."
-        )
-    place = {name: number for number, name in enumerate(found)}
-    order = np.array([place[name] for name in names])
-    return blocks.transformed(Output(partial(_reordered, order), blocks.dtype, n_features))
-
-
-def _reordered(order: np.ndarray, block: Block) -> np.ndarray:
-    return block.rows.take(order, axis=1)
+    return table_for_model(table, n_features, names, dropped).blocks
 
 
 def _rows(block: Block) -> np.ndarray:

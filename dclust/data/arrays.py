@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import numpy as np
 from dask import is_dask_collection
 
+from dclust.data.conventions import working_dtype
 from dclust.data.table import Table
+from dclust.data.usable import usable_table
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.layout import Layout
@@ -15,22 +18,55 @@ from dclust.errors import InputError
 from dclust.kernels.finite import all_finite
 
 
-def working_dtype(stored: np.dtype) -> np.dtype:
-    """float32 where it holds the stored values exactly, else float64."""
-    return np.dtype(np.float32 if np.can_cast(stored, np.float32) else np.float64)
-
-
 def is_in_memory(X: Any) -> bool:
     """Whether `X` is left to scikit-learn's validation, and gives NumPy output."""
-    return not (isinstance(X, Table) or is_dask_collection(X))
+    return type(X) is np.ndarray or not (isinstance(X, Table) or _needs_opening(X) or is_dask_collection(X))
+
+
+def _needs_opening(X: Any) -> bool:
+    library = type(X).__module__.partition(".")[0]
+    if library == "xarray":
+        return not hasattr(X, "variable") or X.ndim > 2 or X.chunks is not None or not X.variable._in_memory
+    return library == "zarr" or isinstance(X, str | PathLike)
 
 
 def as_table(X: Any, sample_weight: Any = None) -> Table:
-    if is_in_memory(X):
-        from sklearn.utils import check_array
+    """Ready for a first pass, and so without the features that are missing in every row."""
+    return with_weights(usable_table(table_of(X)), sample_weight)
 
-        X = check_array(X, ensure_all_finite=False)
-    return with_weights(X if isinstance(X, Table) else array_table(X), sample_weight)
+
+def table_of(X: Any) -> Table:
+    """Reads no data."""
+    if isinstance(X, Table):
+        return X
+    if _needs_opening(X):
+        from dclust.data.opening import bare_table
+
+        return bare_table(X)
+    if is_dask_collection(X):
+        return array_table(_checked_dask_array(X))
+    from sklearn.utils import check_array
+
+    return array_table(check_array(X, ensure_all_finite=False))
+
+
+def _checked_dask_array(X: Any) -> Any:
+    if not hasattr(X, "chunksize"):
+        raise InputError(
+            f"X is a Dask {type(X).__name__}; make it an array with to_dask_array(lengths=True)."
+        )
+    if np.isnan(X.shape).any():
+        raise InputError("X is a Dask array with chunks of unknown size; call X.compute_chunk_sizes() first.")
+    if X.ndim != 2 or 0 in X.shape:
+        raise InputError(
+            f"X has shape {X.shape}, but must be rows by features, with at least one of each. "
+            "dclust.open_table(X, features=...) takes more dimensions."
+        )
+    if X.dtype.kind not in "biuf" or not issubclass(type(X._meta), np.ndarray):
+        raise InputError(
+            f"X must be dense and hold real numbers; found {type(X._meta).__name__} of {X.dtype}."
+        )
+    return X
 
 
 def array_table(array: Any) -> Table:
@@ -61,6 +97,8 @@ def with_weights(table: Table, weights: Any) -> Table:
 
 
 def _finite_block(layout: Layout, dtype: np.dtype, index: int, piece: np.ndarray) -> Block:
+    if isinstance(piece, np.ma.MaskedArray):
+        piece = np.ma.filled(piece.astype(dtype), np.nan)
     rows = np.ascontiguousarray(piece, dtype)
     if piece.dtype.kind == "f" and not all_finite(rows.reshape(-1)):
         row = layout.region(index)[0].start + int(np.argmin(np.isfinite(rows).all(axis=1)))

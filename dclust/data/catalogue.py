@@ -1,0 +1,254 @@
+"""The arrays of a store or of an xarray object, by name, with their dimensions and coordinates."""
+
+import json
+import posixpath
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dclust.data.chunks import StoredArray
+from dclust.data.conventions import MASKS, with_masks
+from dclust.data.encoding import Encoding
+from dclust.data.fields import Field
+from dclust.data.objects import objects_at
+from dclust.data.sparse import SparseRows
+from dclust.errors import InputError
+
+Node = dict[str, Any]  # Zarr 3 metadata, or Zarr 2's with the same `node_type` and `attributes`
+
+# AnnData keeps each of these as a group, but they stand for one array.
+_COMPOSITES = ("categorical", "csc_matrix", "csr_matrix", "nullable-boolean", "nullable-integer")
+_TEXT = "nullable-string-array"
+
+
+class Catalogue:
+    title: str
+    names: list[str]
+
+    def find(self, name: str) -> Field | None:
+        raise NotImplementedError
+
+    def coordinates(self, field: Field) -> dict[str, Field]:
+        raise NotImplementedError
+
+    def data_names(self) -> list[str]:
+        """The arrays that are not coordinates of another."""
+        raise NotImplementedError
+
+    def field(self, name: str, key: str) -> Field:
+        """The array that a key of `[input]` names."""
+        if (found := self.find(name)) is not None:
+            return found
+        close = get_close_matches(name, self.names, 1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"It holds: {listed(self.names)}."
+        raise InputError(f"{key}: {self.title} has no array {name!r}. {hint}")
+
+
+def listed(names: Collection[Any], most: int = 12) -> str:
+    shown = ", ".join(str(name) for name, _ in zip(names, range(most), strict=False))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown or "nothing"
+
+
+class StoreCatalogue(Catalogue):
+    """Reads each node's own metadata: consolidated metadata goes stale after an append."""
+
+    def __init__(self, location: str) -> None:
+        self.title, self.objects = location, objects_at(location)
+        self._nodes: dict[str, Node | None] = {}
+        if self.node("") is None and not self.names:
+            raise InputError(f"{location} is not a Zarr store: it has no zarr.json, .zgroup or .zarray.")
+
+    def node(self, path: str) -> Node | None:
+        if path not in self._nodes:
+            node = self._document(path, "zarr.json")
+            for name, kind in ((".zarray", "array"), (".zgroup", "group")):
+                if node is None and (node := self._document(path, name)) is not None:
+                    node |= {"node_type": kind, "attributes": self._document(path, ".zattrs")}
+            self._nodes[path] = node
+        return self._nodes[path]
+
+    def attributes(self, path: str) -> dict[str, Any]:
+        return (self.node(path) or {}).get("attributes") or {}
+
+    @cached_property
+    def is_anndata(self) -> bool:
+        return self.attributes("").get("encoding-type") == "anndata"
+
+    @cached_property
+    def names(self) -> list[str]:  # type: ignore[override]
+        return list(self._walk(""))
+
+    def data_names(self) -> list[str]:
+        serving = set()
+        for name in self.names:
+            named = [*self._axes(name, 0), *self._referenced(name), str(self.attributes(name).get("bounds"))]
+            serving |= {posixpath.join(posixpath.dirname(name), other) for other in named}
+        return [name for name in self.names if name not in serving or not name]
+
+    def find(self, name: str) -> Field | None:
+        path = posixpath.normpath("/" + name).strip("/")
+        if not self._is_array(path):
+            return None
+        attrs, categories = self.attributes(path), None
+        array: StoredArray | SparseRows
+        match attrs.get("encoding-type"):
+            case "csc_matrix":
+                raise InputError(f"{path} is stored by columns (CSC). Save it by rows: X.tocsr() in SciPy.")
+            case "csr_matrix":
+                parts = (self._stored(f"{path}/{part}") for part in ("data", "indices", "indptr"))
+                array = SparseRows(tuple(attrs["shape"]), *parts)
+            case "categorical":
+                array = self._stored(f"{path}/codes")
+                categories = self.field(f"{path}/categories", path).values()
+            case "nullable-boolean" | "nullable-integer":
+                raise InputError(f"{path} is a nullable column. Save it as floats, with NaN where it is NA.")
+            case kind:
+                array = self._stored(f"{path}/values" if kind == _TEXT else path)
+        axes = self._axes(path, len(array.shape))
+        if axes and isinstance(array, StoredArray) and array.encoding.metadata.zarr_format == 2:
+            attrs = _with_fill_as_mask(attrs, array.encoding.fill)
+        attrs = {key: value for key, value in attrs.items() if not key.startswith(("_ARRAY_D", "encoding-"))}
+        named = len(set(axes)) == len(axes) == len(array.shape)
+        axes = axes if named else tuple(f"dim_{number}" for number in range(len(array.shape)))
+        return Field(path or "data", axes, array, with_masks(attrs, array.dtype), named, categories)
+
+    def coordinates(self, field: Field) -> dict[str, Field]:
+        found = {}
+        folder = posixpath.dirname(field.name)
+        for name in [*field.axes, *self._referenced(field.name)] if field.named else []:
+            coordinate = self._index_of(name) or self._channels(field, name)
+            for path in (posixpath.join(folder, name), name):
+                coordinate = coordinate or (self.find(path) if path != field.name else None)
+            if coordinate is not None and name in field.axes and len(coordinate.axes) == 1:
+                coordinate = replace(coordinate, axes=(name,))
+            if coordinate is not None and set(coordinate.axes) <= set(field.axes):
+                found[posixpath.basename(name)] = coordinate
+        return found
+
+    def _document(self, path: str, name: str) -> Node | None:
+        key = posixpath.join(path, name)
+        try:
+            data, _ = self.objects.read(key)
+            return None if data is None else dict(json.loads(bytes(data)))
+        except InputError:
+            raise
+        except OSError as error:
+            raise InputError(str(error)) from None
+        except (ValueError, TypeError) as error:
+            raise InputError(f"The metadata {key} of {self.title} is damaged: {error}.") from None
+
+    def _is_array(self, path: str) -> bool:
+        kind = self.attributes(path).get("encoding-type")
+        return (self.node(path) or {}).get("node_type") == "array" or kind in (*_COMPOSITES, _TEXT)
+
+    def _walk(self, path: str) -> Iterator[str]:
+        if self._is_array(path):
+            yield path
+        elif (children := self.objects.folders(path)) is None:
+            yield from filter(self._is_array, self._consolidated_names())
+        else:
+            paths = [posixpath.join(path, child) for child in children]
+            for child, node in zip(paths, list(self.objects.map(self.node, paths)), strict=True):
+                if node is not None and not (self.is_anndata and child == "uns"):
+                    yield from self._walk(child)
+
+    def _consolidated_names(self) -> list[str]:
+        if (modern := (self.node("") or {}).get("consolidated_metadata")) is not None:
+            return sorted(modern["metadata"])
+        keys = (self._document("", ".zmetadata") or {}).get("metadata", ())
+        return sorted({posixpath.dirname(key) for key in keys})
+
+    def _stored(self, path: str) -> StoredArray:
+        if (node := self.node(path)) is None:
+            raise InputError(f"{self.title} is incomplete: it has no array {path}.")
+        document = {key: value for key, value in node.items() if key != "attributes"}
+        return StoredArray(self.objects, path, Encoding.of(document, path or self.title))
+
+    def _axes(self, path: str, n_axes: int) -> tuple[str, ...]:
+        """The names of the axes, by the conventions of Zarr 3, xarray, OME and AnnData; or none."""
+        if self.is_anndata:
+            raw, (group, _, member) = (
+                "raw_" * path.startswith("raw/"),
+                path.removeprefix("raw/").partition("/"),
+            )
+            own = [f"dim_{number}" for number in range(1, n_axes)]
+            if group in ("X", "layers"):
+                return "obs", f"{raw}var"
+            if group.startswith(("obs", "var")) and not member.endswith("categories"):
+                return (raw + group[:3], *own)[:n_axes]
+        names = (self.node(path) or {}).get("dimension_names") or self.attributes(path).get(
+            "_ARRAY_DIMENSIONS"
+        )
+        for image in self.ome(posixpath.dirname(path)).get("multiscales", [])[:1]:
+            names = names or [
+                axis["name"] if isinstance(axis, dict) else axis for axis in image.get("axes", ())
+            ]
+        return tuple(map(str, names)) if names and all(names) else ()
+
+    def ome(self, folder: str) -> dict[str, Any]:
+        return self.attributes(folder).get("ome", self.attributes(folder))
+
+    def _referenced(self, path: str) -> list[str]:
+        attrs, group = self.attributes(path), self.attributes(posixpath.dirname(path))
+        named = (attrs.get("coordinates"), attrs.get("grid_mapping"), group.get("coordinates"))
+        return [name.rstrip(":") for names in named if isinstance(names, str) for name in names.split()]
+
+    def _index_of(self, dim: str) -> Field | None:
+        """AnnData's names of rows or of columns."""
+        frame = dim.replace("raw_", "raw/")
+        index = self.attributes(frame).get("_index") if self.is_anndata else None
+        return self.find(f"{frame}/{index}") if index else None
+
+    def _channels(self, field: Field, dim: str) -> Field | None:
+        """The labels of an OME image's channels."""
+        channels = self.ome(posixpath.dirname(field.name)).get("omero", {}).get("channels", ())
+        labels = [channel.get("label") for channel in channels]
+        usable = dim == "c" and all(labels) and len(set(labels)) == len(labels) == field.sizes.get(dim)
+        return Field(dim, (dim,), np.array(labels, object)) if usable else None
+
+
+def _with_fill_as_mask(attrs: dict[str, Any], fill: Any) -> dict[str, Any]:
+    """In Zarr 2, xarray keeps `_FillValue` as the fill value. But zero is also what Zarr puts by default."""
+    packed = "scale_factor" in attrs and not any(key in attrs for key in MASKS)
+    declared = "_ARRAY_DIMENSIONS" in attrs and isinstance(fill, np.number) and (fill != 0 or packed)
+    return {"_FillValue": fill} | attrs if declared else attrs
+
+
+class XarrayCatalogue(Catalogue):
+    title = "the xarray object"
+
+    def __init__(self, source: Any) -> None:
+        if not hasattr(source, "data_vars"):
+            name = "data" if source.name is None or source.name in source.coords else source.name
+            source = source.to_dataset(name=name)
+        # A stacked dimension has no stored form; its levels remain as coordinates.
+        stacked = [dim for dim in source.dims if getattr(source.indexes.get(dim), "nlevels", 1) > 1]
+        self.dataset = source.reset_index(stacked) if stacked else source
+        self._keys = {str(key): key for key in self.dataset.variables}
+        self.names = list(self._keys)
+
+    def data_names(self) -> list[str]:
+        serving = {variable.attrs.get("grid_mapping") for variable in self.dataset.values()}
+        serving |= {coordinate.attrs.get("bounds") for coordinate in self.dataset.coords.values()}
+        return [str(name) for name in self.dataset.data_vars if name not in serving]
+
+    def find(self, name: str) -> Field | None:
+        if name not in self._keys:
+            return None
+        variable = self.dataset.variables[self._keys[name]]
+        if variable.chunks is None and not variable._in_memory:
+            variable = variable.chunk(variable.encoding.get("preferred_chunks") or "auto")
+        array = variable.values if variable.chunks is None else variable.data
+        mapping = {key: value for key, value in variable.encoding.items() if key == "grid_mapping"}
+        return Field(
+            name, tuple(map(str, variable.dims)), array, with_masks(mapping | variable.attrs, array.dtype)
+        )
+
+    def coordinates(self, field: Field) -> dict[str, Field]:
+        names = [*map(str, self.dataset.coords), str(field.attrs.get("grid_mapping"))]
+        found = (self.find(name) for name in names if name != field.name)
+        return {other.name: other for other in found if other and set(other.axes) <= set(field.axes)}

@@ -1,0 +1,107 @@
+"""What stored values mean under the CF conventions. xarray's decoder does the work."""
+
+import base64
+import struct
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from dclust.errors import InputError
+
+Attributes = Mapping[str, Any]
+
+MASKS = ("_FillValue", "missing_value", "nodata")
+_PACKING = ("scale_factor", "add_offset", "_Unsigned")
+# Packed values stay in float32 while its rounding is this many times finer than their step.
+_SPARE_PRECISION = 32
+
+
+def working_dtype(stored: np.dtype, attrs: Attributes | None = None) -> np.dtype:
+    """float32 where it holds the stored values, else float64."""
+    narrow = np.can_cast(stored, np.float32)
+    if narrow and attrs and "add_offset" in attrs:
+        offset, scale = (abs(float(np.ravel(attrs.get(key, 1))[0])) for key in ("add_offset", "scale_factor"))
+        narrow = offset * _SPARE_PRECISION <= scale * 2**24
+    return np.dtype(np.float32 if narrow else np.float64)
+
+
+def missing_values(attrs: Attributes, dtype: np.dtype, extra: Iterable[float] = ()) -> list[Any]:
+    """The stored values, other than NaN, that mean missing, in the array's own type."""
+    if dtype.kind not in "iuf":
+        return []
+    declared = [attrs.get(key) for key in MASKS]
+    listed = [value for item in declared if item is not None for value in np.ravel(item).tolist()]
+    found = []
+    for value in [*map(_number, listed), *extra]:
+        if dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                found += [dtype.type(value)] if np.isfinite(dtype.type(value)) else []
+        elif np.iinfo(dtype).min <= value <= np.iinfo(dtype).max and value == int(value):
+            found.append(dtype.type(value))
+    return list(dict.fromkeys(found))
+
+
+def _number(value: Any) -> float:
+    if not isinstance(value, str):
+        return value
+    try:
+        # This is how xarray keeps a floating-point _FillValue in Zarr 3.
+        return struct.unpack("<d", base64.b64decode(value))[0] if value.endswith("=") else float(value)
+    except (ValueError, struct.error):
+        raise InputError(f"An attribute declares {value!r} as missing, which is not a number.") from None
+
+
+def with_masks(attrs: Attributes, dtype: np.dtype, extra: Iterable[float] = ()) -> dict[str, Any]:
+    """The attributes, with every way of declaring missing values folded into `missing_value`."""
+    missing = missing_values(attrs, dtype, extra)
+    others = {key: value for key, value in attrs.items() if key not in MASKS}
+    return others | ({"missing_value": missing} if missing else {})
+
+
+def is_coded(attrs: Attributes) -> bool:
+    return any(key in attrs for key in ("missing_value", *_PACKING))
+
+
+def is_time(attrs: Attributes) -> bool:
+    return " since " in str(attrs.get("units", ""))
+
+
+def decode(values: np.ndarray, attrs: Attributes, times: bool = False) -> np.ndarray:
+    """Mask, then scale. `attrs` come from `with_masks`."""
+    times = times and is_time(attrs)
+    if not (times or is_coded(attrs)):
+        return values
+    import xarray
+
+    wanted = ("missing_value", *_PACKING, *(("units", "calendar") if times else ()))
+    coding = {key: attrs[key] for key in wanted if key in attrs}
+    # xarray takes the type of the result from these, and would keep an integer.
+    coding |= {key: float(np.ravel(coding[key])[0]) for key in _PACKING[:2] if key in coding}
+    missing = coding.pop("missing_value", [])
+    if missing:
+        coding["_FillValue"] = missing[0]
+    for other in missing[1:]:  # xarray warns of several, and no filter is safe among threads
+        values = np.where(values == other, missing[0], values)
+    variable = xarray.Variable([f"axis_{axis}" for axis in range(values.ndim)], values, coding)
+    if not times:
+        return xarray.conventions.decode_cf_variable("", variable, decode_times=False).values
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", xarray.SerializationWarning)
+            return xarray.conventions.decode_cf_variable("", variable).values
+    except (ValueError, OverflowError):
+        return decode(values, attrs)  # such as months since a date, which stay numbers
+
+
+def encode_times(values: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+    """Dates and durations as numbers, with the attributes that restore them. Other values pass."""
+    is_date = values.dtype.kind in "mM" or (values.size and hasattr(values.flat[0], "calendar"))
+    if not is_date:
+        return values, {}
+    import xarray
+
+    variable = xarray.Variable([f"axis_{axis}" for axis in range(values.ndim)], values)
+    encoded = xarray.conventions.encode_cf_variable(variable)
+    return encoded.values, {key: value for key, value in encoded.attrs.items() if key != "_FillValue"}

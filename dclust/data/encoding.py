@@ -1,0 +1,132 @@
+"""How an array's chunks are named and encoded, from its Zarr metadata.
+
+The usual codecs are called directly: Zarr's own pipeline costs 0.2 ms a chunk on one shared thread.
+"""
+
+import json
+import warnings
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from dclust.errors import InputError
+
+_COMPRESSORS = ("blosc", "crc32c", "gzip", "zstd")
+_BLOSC_LENGTH = slice(12, 16)  # where its header holds the length of the whole frame
+
+
+@dataclass(frozen=True)
+class Codec:
+    """Turns the bytes of one chunk into an array."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    steps: tuple[dict[str, Any], ...]  # configurations for numcodecs, in the order of decoding
+    axes: tuple[int, ...]  # the order in which the axes are stored
+    rest: dict[str, Any] | None = None  # metadata of a one-chunk array, for what only Zarr can decode
+
+    @classmethod
+    def of_v2(cls, document: dict[str, Any], dtype: np.dtype) -> Self:
+        steps = [document.get("compressor"), *reversed(document.get("filters") or ())]
+        axes = range(len(document["chunks"]))
+        order = tuple(axes if document["order"] == "C" else reversed(axes))
+        return cls(tuple(document["chunks"]), dtype, tuple(filter(None, steps)), order)
+
+    @classmethod
+    def of_v3(cls, document: dict[str, Any], codecs: list[Any], shape: Any, dtype: np.dtype) -> Self:
+        codecs = [{"name": codec} if isinstance(codec, str) else codec for codec in codecs]
+        steps, axes = [], tuple(range(len(shape)))
+        while codecs[-1]["name"] in _COMPRESSORS:
+            steps.append({"id": codecs.pop()["name"]})
+        names, settings = [codec["name"] for codec in codecs], [c.get("configuration", {}) for c in codecs]
+        if names == ["vlen-utf8"]:
+            return cls(tuple(shape), dtype, (*steps, {"id": "vlen-utf8"}), axes)
+        if names in (["bytes"], ["transpose", "bytes"]):
+            stored = dtype.newbyteorder(">" if settings[-1].get("endian") == "big" else "<")
+            return cls(tuple(shape), stored, tuple(steps), tuple(settings[0].get("order", axes)))
+        grid = {"name": "regular", "configuration": {"chunk_shape": list(shape)}}
+        rest = document | {"shape": list(shape), "chunk_grid": grid, "codecs": codecs, "attributes": {}}
+        return cls(tuple(shape), dtype, tuple(steps), axes, rest)
+
+    @cached_property
+    def _decoders(self) -> list[Any]:
+        from numcodecs import get_codec
+
+        return [get_codec(dict(step)) for step in self.steps]
+
+    @cached_property
+    def _arrangement(self) -> tuple[list[int], list[int]]:
+        return [self.shape[axis] for axis in self.axes], np.argsort(self.axes).tolist()
+
+    def __call__(self, data: Any) -> np.ndarray:
+        for decoder in self._decoders:
+            # Blosc trusts its header, and would decode whatever lies beyond a short buffer.
+            if decoder.codec_id == "blosc" and int.from_bytes(data[_BLOSC_LENGTH], "little") > len(data):
+                raise ValueError("it is shorter than its header says")
+            data = decoder.decode(data)
+        if self.rest is not None:
+            return np.asarray(_zarr_array(self.rest, data)[...])
+        is_text = isinstance(data, np.ndarray) and data.dtype == object
+        stored_shape, back = self._arrangement
+        return (data if is_text else np.frombuffer(data, self.dtype)).reshape(stored_shape).transpose(back)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    shape: tuple[int, ...]
+    dtype: np.dtype  # in native byte order; object for text of any length
+    fill: Any
+    object_shape: tuple[int, ...]  # of a shard, or else of a chunk
+    codec: Codec
+    metadata: Any = field(repr=False)  # Zarr's own record, which names the objects
+    index_codec: Codec | None = None  # of a shard's index
+    index_first: bool = False
+
+    @classmethod
+    def of(cls, document: dict[str, Any], name: str) -> Self:
+        """Raises `InputError` for an array that cannot be read, or not safely."""
+        codecs = json.dumps([document.get(key) for key in ("codecs", "compressor", "filters")])
+        if "pickle" in codecs.lower():
+            raise InputError(f"{name} uses the pickle codec, which can run any code. Rewrite it without.")
+        try:
+            return cls._parse(document, _zarr_array(document))
+        except Exception as error:  # Zarr and its codecs raise all kinds for metadata that they do not know
+            raise InputError(f"Zarr cannot read the metadata of {name}: {str(error)[:200]}") from None
+
+    @classmethod
+    def _parse(cls, document: dict[str, Any], array: Any) -> Self:
+        stored = np.dtype(object) if array.dtype.kind == "T" else array.dtype
+        dtype = stored.newbyteorder("=")
+        blank = "" if dtype.kind == "O" else np.zeros((), dtype)[()]
+        common = (array.shape, dtype, blank if array.fill_value is None else array.fill_value)
+        if document["zarr_format"] == 2:
+            return cls(*common, array.chunks, Codec.of_v2(document, stored), array.metadata)
+        outer, codecs = tuple(document["chunk_grid"]["configuration"]["chunk_shape"]), document["codecs"]
+        if len(codecs) > 1 or array.shards is None:
+            return cls(*common, outer, Codec.of_v3(document, codecs, outer, dtype), array.metadata)
+        shard = codecs[0]["configuration"]
+        counts = [size // step for size, step in zip(outer, shard["chunk_shape"], strict=True)]
+        inner = Codec.of_v3(document, shard["codecs"], shard["chunk_shape"], dtype)
+        index = Codec.of_v3(document, shard["index_codecs"], [*counts, 2], np.dtype(np.uint64))
+        return cls(*common, outer, inner, array.metadata, index, shard.get("index_location") == "start")
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        return self.codec.shape
+
+
+def _zarr_array(document: dict[str, Any], chunk: Any = None) -> Any:
+    """An array in memory with this metadata, and perhaps its first chunk."""
+    import zarr
+    from zarr.buffer.cpu import Buffer
+
+    name = ".zarray" if document["zarr_format"] == 2 else "zarr.json"
+    contents = {name: Buffer.from_bytes(json.dumps(document).encode())}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about what the writer chose
+        array = zarr.open_array(contents, mode="r", zarr_format=document["zarr_format"])
+    if chunk is not None:
+        contents[array.metadata.encode_chunk_key((0,) * array.ndim)] = Buffer.from_bytes(bytes(chunk))
+    return array

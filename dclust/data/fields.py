@@ -1,0 +1,137 @@
+"""An array with named dimensions, of which some positions are picked."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from dclust.data.chunks import Absence, StoredArray
+from dclust.data.conventions import decode, is_coded
+from dclust.data.picks import Pick, as_index, touched
+from dclust.data.sparse import SparseRows
+
+Region = Mapping[str, slice]
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    name: str
+    axes: tuple[str, ...]  # the name of each of the array's axes
+    array: Any  # stored, or a NumPy or Dask array
+    attrs: dict[str, Any] = field(default_factory=dict)  # as `conventions.with_masks` leaves them
+    named: bool = True  # whether the axes came with their names
+    categories: np.ndarray | None = None  # what the values stand for, if they are codes
+    picks: Mapping[str, Pick] = field(default_factory=dict)
+    dropped: frozenset[str] = frozenset()  # axes of which one position was picked, and that are no more
+
+    @property
+    def is_stored(self) -> bool:
+        return isinstance(self.array, StoredArray | SparseRows)
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return tuple(axis for axis in self.axes if axis not in self.dropped)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {dim: len(self.pick(dim)) for dim in self.dims}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.sizes.values())
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.categories is None and self.array.dtype.kind in "biuf"
+
+    def pick(self, axis: str) -> Pick:
+        return self.picks[axis] if axis in self.picks else range(self.array.shape[self.axes.index(axis)])
+
+    def chunk_size(self, dim: str) -> int:
+        """How many picked positions a chunk holds."""
+        if not hasattr(self.array, "chunksize"):
+            return 1
+        pick, step = self.pick(dim), self.array.chunksize[self.axes.index(dim)]
+        return step if isinstance(pick, range) else -(-len(pick) // len(touched(pick, step)))
+
+    def picked(self, picks: Mapping[str, Pick], dropped: Collection[str]) -> Self:
+        return replace(self, picks={a: picks[a] for a in self.axes if a in picks}, dropped=frozenset(dropped))
+
+    def watched(self, growing: Collection[str], absence: Absence) -> Self:
+        if not self.is_stored:
+            return self
+        numbers = [number for number, axis in enumerate(self.axes) if axis in growing]
+        return replace(self, array=self.array.watched(list(map(self.pick, self.axes)), numbers, absence))
+
+    def loaded(self) -> Self:
+        return replace(self, axes=self.dims, array=self.raw(), picks={}, dropped=frozenset())
+
+    def raw(self, region: Region | None = None) -> np.ndarray:
+        """The values as they are stored."""
+        if not self.is_stored:
+            return np.asarray(self.sliced(region))
+        return self._read(region or {})[0]
+
+    def values(self, region: Region | None = None, times: bool = False) -> np.ndarray:
+        """The values in their own units, with NaN for missing numbers."""
+        values, missing = self._read(region or {}) if self.is_stored else (self.raw(region), None)
+        values = self.decoded(values, times)
+        return (
+            values
+            if missing is None
+            else np.where(missing, "" if values.dtype.kind in "OU" else np.nan, values)
+        )
+
+    def at(self, places: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The values at scattered points, given an array of places along each dimension."""
+        shape = next(iter(places.values())).shape
+        if len(self.dims) == 1:
+            (dim,) = self.dims
+            wanted, back = np.unique(places[dim], return_inverse=True)
+            pick = self.pick(dim)
+            positions = wanted + pick.start if isinstance(pick, range) else pick[wanted]
+            return replace(self, picks={**self.picks, dim: positions}).values()[back].reshape(shape)
+        points = ({d: slice(places[d][i], places[d][i] + 1) for d in self.dims} for i in np.ndindex(shape))
+        return np.concatenate([self.values(point).ravel() for point in points]).reshape(shape)
+
+    def decoded(self, values: np.ndarray, times: bool = False) -> np.ndarray:
+        if self.categories is not None:
+            # A code of -1, which is no category, finds the last entry.
+            return np.append(self.categories, np.nan if self.categories.dtype.kind in "iuf" else "")[values]
+        if values.dtype.kind == "S":
+            return np.strings.decode(values, "utf-8", "replace")
+        return decode(values, self.attrs, times)
+
+    def read_into(self, region: Region, out: np.ndarray) -> None:
+        """Like `values`, into a floating-point array, without a copy where nothing is to be decoded."""
+        if is_coded(self.attrs):
+            out[...] = self.values(region)
+        elif (missing := self._read(region, out)[1]) is not None:
+            out[missing] = np.nan
+
+    def sliced(self, region: Region | None = None) -> Any:
+        """The picked part of a NumPy or Dask array."""
+        array = self.array
+        for number, pick in reversed(list(enumerate(self._picks(region or {})))):
+            index = int(pick[0]) if self.axes[number] in self.dropped else as_index(pick)
+            array = array[(slice(None),) * number + (index, ...)]
+        return array
+
+    def _picks(self, region: Region) -> list[Pick]:
+        return [self.pick(axis)[region.get(axis, slice(None))] for axis in self.axes]
+
+    def _read(self, region: Region, out: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | None]:
+        picks = self._picks(region)
+        if out is None:
+            shape = [len(pick) for axis, pick in zip(self.axes, picks, strict=True) if axis in self.dims]
+            out = np.empty(shape, self.array.dtype)
+        gone = [number for number, axis in enumerate(self.axes) if axis in self.dropped]
+        missing = self.array.read(picks, np.expand_dims(out, gone))
+        return out, None if missing is None else missing.reshape(out.shape)
+
+
+def arranged(values: Any, dims: Sequence[str], order: Sequence[str]) -> Any:
+    """A view with its dimensions in another order, and of length one along those that it lacks."""
+    values = values.transpose([dims.index(dim) for dim in order if dim in dims])
+    return values[(*(slice(None) if dim in dims else None for dim in order), ...)]

@@ -1,0 +1,38 @@
+"""Where a table's rows and features lie: their dimensions and coordinates."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from dclust.data.conventions import MASKS, is_time
+from dclust.data.fields import Field
+
+_CODING = (*MASKS, "scale_factor", "add_offset", "_Unsigned")
+# These name arrays that a result does not have.
+_REFERENCES = ("bounds", "climatology", "coordinates", "grid_mapping")
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    rows: dict[str, int]  # the size of each dimension
+    features: dict[str, int]
+    coords: dict[str, Field] = field(default_factory=dict)
+    grid_mapping: str | None = None
+    ids: str | None = None  # which of the coordinates names the rows
+
+    def coords_on(self, dims: Collection[str]) -> dict[str, Field]:
+        return {name: coord for name, coord in self.coords.items() if set(coord.dims) <= set(dims)}
+
+    def xarray_coords(self, dims: Collection[str]) -> dict[str, Any]:
+        coords = {}
+        for name, coord in self.coords_on(dims).items():
+            values = coord.values(times=True)
+            decoded = ("units", "calendar") if is_time(coord.attrs) and values.dtype.kind in "MO" else ()
+            attrs = {key: value for key, value in own_attributes(coord).items() if key not in decoded}
+            coords[name] = (coord.dims, values, attrs)
+        return coords
+
+
+def own_attributes(coord: Field) -> dict[str, Any]:
+    """Those that still hold for the decoded values, on their own."""
+    return {key: value for key, value in coord.attrs.items() if key not in _CODING + _REFERENCES}

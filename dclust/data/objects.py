@@ -1,0 +1,188 @@
+"""The stored objects of a directory, a zip file or an object store, each with a stamp of its version.
+
+Reads are synchronous, so that a task fetches and decodes on its own thread.
+"""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from dclust.data.storage import explained, is_url, object_store
+from dclust.errors import InputError
+
+T = TypeVar("T")
+
+ABSENT = 0  # the stamp of no object
+_CONCURRENT_REQUESTS = 16
+_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+
+
+def _stamp(size: int, version: Any) -> int:
+    return zlib.crc32(f"{size} {version}".encode()) or 1
+
+
+@dataclass(frozen=True)
+class Objects:
+    location: str
+
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
+        """Bytes and their stamp, or None and `ABSENT`. A negative start counts from the end."""
+        raise NotImplementedError
+
+    def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
+        """The stamps of some objects under one folder."""
+        raise NotImplementedError
+
+    def folders(self, folder: str) -> list[str] | None:
+        """The names of the folders in one, or None where nothing can be listed."""
+        raise NotImplementedError
+
+    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+        """Apply a function that reads, several at a time where that hides latency."""
+        return map(function, items)
+
+
+def objects_at(location: str) -> Objects:
+    if is_url(location):
+        if location.endswith(".zip"):
+            raise InputError(f"{location} is a remote zip file. Download it, or unpack it where it is.")
+        return (_Web if location.startswith("http") else _Bucket)(location)
+    if Path(location).is_dir():
+        return _Directory(location)
+    if not Path(location).exists():
+        raise InputError(f"The store {location} does not exist.")
+    if not zipfile.is_zipfile(location):
+        raise InputError(
+            f"{location} is a file, and not a complete zip of a Zarr store. "
+            "`dclust import` converts CSV, Parquet and .npy files."
+        )
+    return _Zip(location)
+
+
+class _Directory(Objects):
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
+        try:
+            with open(f"{self.location}/{key}", "rb") as file:  # noqa: PTH123 - pathlib doubles a small read
+                status = os.fstat(file.fileno())
+                start, stop, _ = slice(start, stop).indices(status.st_size)
+                file.seek(start)
+                return file.read(max(0, stop - start)), _stamp(status.st_size, status.st_mtime_ns)
+        except (FileNotFoundError, NotADirectoryError):
+            return None, ABSENT
+        except (PermissionError, IsADirectoryError) as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+    def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
+        for key in keys:
+            try:
+                status = os.stat(f"{self.location}/{key}")  # noqa: PTH116
+                yield _stamp(status.st_size, status.st_mtime_ns)
+            except (FileNotFoundError, NotADirectoryError):
+                yield ABSENT
+
+    def folders(self, folder: str) -> list[str]:
+        return sorted(path.name for path in Path(self.location, folder).iterdir() if path.is_dir())
+
+
+class _Zip(Objects):
+    def _archive(self) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
+        status = Path(self.location).stat()
+        return _open_zip(self.location, status.st_size, status.st_mtime_ns, os.getpid())
+
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
+        archive, entries = self._archive()
+        if (entry := entries.get(key)) is None:
+            return None, ABSENT
+        start, stop, _ = slice(start, stop).indices(entry.file_size)
+        try:
+            with archive.open(entry) as file:
+                file.seek(start)
+                return file.read(max(0, stop - start)), _stamp(entry.file_size, entry.CRC)
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise InputError(f"Cannot read {key} in {self.location}: {error}") from None
+
+    def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
+        found = map(self._archive()[1].get, keys)
+        return (ABSENT if entry is None else _stamp(entry.file_size, entry.CRC) for entry in found)
+
+    def folders(self, folder: str) -> list[str]:
+        prefix = f"{folder}/".lstrip("/")
+        inside = (key.removeprefix(prefix) for key in self._archive()[1] if key.startswith(prefix))
+        return sorted({key.partition("/")[0] for key in inside if "/" in key})
+
+
+@lru_cache(8)
+def _open_zip(path: str, *version: int) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
+    archive = zipfile.ZipFile(path)
+    # Zipping a store's folder, not its contents, puts the root one level down.
+    roots = [name[: name.rfind("/") + 1] for name in archive.namelist() if Path(name).name in _MARKERS]
+    root = min(roots, key=len, default="")
+    # Zarr rewrites an entry by adding another of the same name, so the last one wins.
+    return archive, {entry.filename.removeprefix(root): entry for entry in archive.infolist()}
+
+
+def _remote_stamp(meta: Any) -> int:
+    # Servers quote the tag in some answers and not in others.
+    return _stamp(meta["size"], (meta["e_tag"] or "").strip('"') or int(meta["last_modified"].timestamp()))
+
+
+class _Bucket(Objects):
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
+        store = object_store(self.location)
+        with explained(self.location):
+            try:
+                options = {}
+                if start < 0:  # Azure has no requests for a suffix
+                    stop = store.head(key)["size"]
+                    start = max(0, stop + start)
+                if stop is not None:
+                    if start >= stop:
+                        return b"", _remote_stamp(store.head(key))
+                    options["range"] = (start, stop)
+                answer = store.get(key, options=options)
+                stamp = _remote_stamp(answer.meta)
+                return memoryview(answer.bytes()), stamp
+            except FileNotFoundError:
+                return None, ABSENT
+
+    def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
+        with explained(self.location):
+            pages = object_store(self.location).list(folder or None, chunk_size=1000)
+            found = {meta["path"]: _remote_stamp(meta) for page in pages for meta in page}
+        return (found.get(key, ABSENT) for key in keys)
+
+    def folders(self, folder: str) -> list[str] | None:
+        with explained(self.location):
+            found = object_store(self.location).list_with_delimiter(folder or None)["common_prefixes"]
+        return sorted(prefix.rstrip("/").rpartition("/")[2] for prefix in found)
+
+    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+        items = iter(items)
+        with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
+            # A window of requests, so that what has arrived and is not yet used stays small.
+            pending = [pool.submit(function, item) for item in islice(items, 2 * _CONCURRENT_REQUESTS)]
+            while pending:
+                yield pending.pop(0).result()
+                pending += [pool.submit(function, item) for item in islice(items, 1)]
+
+
+class _Web(_Bucket):
+    def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
+        return self.map(self._head, keys)
+
+    def folders(self, folder: str) -> None:
+        return None
+
+    def _head(self, key: str) -> int:
+        with explained(self.location):
+            try:
+                return _remote_stamp(object_store(self.location).head(key))
+            except FileNotFoundError:
+                return ABSENT

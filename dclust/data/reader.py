@@ -1,0 +1,154 @@
+"""From fields to a block of complete rows. A reader travels to the workers, and holds no credentials."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from dclust.data.fields import Field, arranged
+from dclust.data.selection import satisfies
+from dclust.data.spec import Condition
+from dclust.engine.block import MISSING, Block
+from dclust.engine.layout import Layout
+from dclust.errors import InputError
+from dclust.kernels.finite import all_finite
+from dclust.kernels.interleave import interleave, mark_finite_rows
+
+Cut = tuple[slice, ...]
+
+
+class Census(NamedTuple):
+    n_rows: int  # that `where` and the weights leave in
+    n_complete: int
+    n_missing: Any  # among those rows, for each feature
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """Stored fields are read here. The others arrive as pieces, in the order of `fields`."""
+
+    layout: Layout
+    row_dims: tuple[str, ...]
+    feature_dims: tuple[str, ...]
+    widths: tuple[int, ...]  # the number of features that each of `features` gives
+    dtype: np.dtype
+    features: tuple[Field, ...]
+    columns: dict[str, Field]  # truth, ids, weights, and "where NAME" for each condition
+    conditions: dict[str, Condition]
+    kept: np.ndarray | None = None  # the features in use, in their order; None for all
+    bare: bool = False  # missing values are refused instead of left out
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        return [*self.features, *self.columns.values()]
+
+    def detached(self) -> tuple[Self, list[Any]]:
+        """The reader without its NumPy and Dask arrays, and those arrays with the row dimensions first."""
+        inputs = []
+        for field in self.fields:
+            if not field.is_stored:
+                values = arranged(field.sliced(), field.dims, self._order(field))
+                inputs.append(np.broadcast_to(values, self.layout.shape + values.shape[len(self.row_dims) :]))
+
+        def without_array(field: Field) -> Field:
+            return field if field.is_stored else replace(field, array=None, picks={})
+
+        columns = {name: without_array(field) for name, field in self.columns.items()}
+        return replace(self, features=tuple(map(without_array, self.features)), columns=columns), inputs
+
+    def __call__(self, index: int, *pieces: np.ndarray) -> Block:
+        rows, columns, wanted = self._read(self.layout.region(index), iter(pieces))
+        weights = columns.pop("weights", None)
+        if not all_finite(rows.reshape(-1)):
+            if self.bare:
+                raise InputError(
+                    "Input X contains NaN or infinity, or values that it declares missing. "
+                    "Open it with dclust.open_table to leave such rows out."
+                )
+            finite = np.empty(len(rows), bool)
+            mark_finite_rows(rows, finite)
+            wanted = finite if wanted is None else wanted & finite
+        block = Block(self.layout, index, rows, weights, None, columns)
+        return block if wanted is None else block.where(wanted)
+
+    def census(self, cut: Cut, pieces: Sequence[np.ndarray]) -> Census:
+        rows, _, wanted = self._read(cut, iter(pieces))
+        missing = ~np.isfinite(rows if wanted is None else rows[wanted])
+        n_complete = len(missing) - np.count_nonzero(missing.any(axis=1))
+        return Census(len(missing), int(n_complete), missing.sum(axis=0))
+
+    def _order(self, field: Field) -> tuple[str, ...]:
+        return self.row_dims + tuple(dim for dim in self.feature_dims if dim in field.dims)
+
+    def _read(self, cut: Cut, pieces: Iterator[np.ndarray]) -> tuple[np.ndarray, dict[str, Any], Any]:
+        """Every row of a region, its columns, and which rows are wanted (None for all)."""
+        region = dict(zip(self.row_dims, cut, strict=True))
+        shape = tuple(part.stop - part.start for part in cut)
+        rows = self._rows(region, shape, pieces)
+        columns, wanted = {}, []
+        for name, field in self.columns.items():
+            if not field.is_stored:
+                values = field.decoded(next(pieces), times=True)
+            else:
+                coded = name == "truth" and field.categories is not None
+                values = field.raw(region) if coded else field.values(region, times=True)
+                values = arranged(
+                    np.where(values < 0, MISSING, values) if coded else values, field.dims, self.row_dims
+                )
+            if name in self.conditions:
+                wanted.append(
+                    np.broadcast_to(satisfies(values, self.conditions[name], field.name), shape).ravel()
+                )
+            else:
+                columns[name] = np.broadcast_to(_as_column(name, field, values), shape).flatten()
+        if "weights" in columns:
+            wanted.append(~np.isnan(columns["weights"]))
+        return rows, columns, np.logical_and.reduce(wanted) if wanted else None
+
+    def _rows(self, region: dict[str, slice], shape: tuple[int, ...], pieces: Iterator[Any]) -> np.ndarray:
+        n_rows, first = prod(shape), self.features[0]
+        # Values are gathered in the order in which they are stored, and transposed once, in tiles.
+        if len(self.features) == 1 and (first.dims[-1] in self.feature_dims or self.widths[0] == 1):
+            rows = np.empty((n_rows, self.widths[0]), self.dtype)
+            self._fill(rows, first, region, shape, pieces)
+            return rows if self.kept is None else rows.take(self.kept, axis=1)
+        planes = np.empty((sum(self.widths), n_rows), self.dtype)
+        for field, part in zip(self.features, np.split(planes, np.cumsum(self.widths)[:-1]), strict=True):
+            self._fill(part.T, field, region, shape, pieces)
+        planes = planes if self.kept is None else planes[self.kept]
+        rows = np.empty(planes.shape[::-1], self.dtype)
+        interleave(planes, rows)
+        return rows
+
+    def _fill(self, out: np.ndarray, field: Field, region: Any, shape: Any, pieces: Iterator[Any]) -> None:
+        """`out` is rows by features. Splitting its two axes gives a view, whatever its strides."""
+        order = self._order(field)
+        if not field.is_stored:
+            piece = field.decoded(next(pieces))
+            out.reshape(piece.shape)[...] = piece
+            return
+        out = out.reshape(shape + tuple(field.sizes[dim] for dim in order[len(shape) :]))
+        if len(order) == len(field.dims):
+            field.read_into(region, arranged(out, order, field.dims))
+        else:
+            out[...] = arranged(field.values(region), field.dims, order)
+
+
+def _as_column(name: str, field: Field, values: np.ndarray) -> np.ndarray:
+    if name == "weights":
+        values = values.astype(np.float64)
+        if (bad := (values < 0) | np.isinf(values)).any():
+            raise InputError(
+                f"weights: {field.name} holds {values[bad][0]}; a weight is finite and not negative."
+            )
+    elif values.dtype.kind in "OT":
+        return values.astype(object).astype(str)  # of fixed width, which needs no pickle
+    elif name == "truth" and values.dtype.kind == "f":
+        values = np.where(np.isfinite(values), values, MISSING)
+        if (bad := values != np.round(values)).any():
+            raise InputError(f"truth: {field.name} holds {values[bad][0]}; labels are integers or strings.")
+        return values.astype(np.int64)
+    return values

@@ -1,0 +1,168 @@
+"""`select`, `iselect` and `where`: which positions and which rows are in use."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dclust.data.catalogue import listed
+from dclust.data.fields import Field
+from dclust.data.picks import Pick, as_pick
+from dclust.data.spec import Condition, InputSpec, Range
+from dclust.errors import InputError
+
+# Coordinates made by repeated addition miss their round values by about this share.
+_ROUNDING = 1e-12
+
+
+def select(spec: InputSpec, sizes: Mapping[str, int], coords: Mapping[str, Field]) -> dict[str, Pick]:
+    picks = {}
+    for key, selectors in (("select", spec.select), ("iselect", spec.iselect)):
+        for name, selector in selectors.items():
+            dim, setting = dimension(name, list(sizes), key), f"{key}.{name}"
+            if dim in picks:
+                raise InputError(f"{dim} is in both select and iselect; keep one.")
+            if key == "iselect":
+                pick = _by_position(selector, sizes[dim], setting)
+            elif dim in coords:
+                pick = as_pick(_by_coordinate(selector, coords[dim].values(times=True), setting))
+            else:
+                raise InputError(f"{setting}: {dim} has no coordinate. Use iselect, which goes by position.")
+            if not len(pick):
+                extent = span(coords[dim]) if key == "select" else f"{sizes[dim]:,} positions"
+                raise InputError(f"{setting} selects nothing: {dim} has {extent}.")
+            if not isinstance(pick, range) and len(np.unique(pick)) < len(pick):
+                raise InputError(f"{setting} lists a position more than once.")
+            picks[dim] = pick
+    return picks
+
+
+def single_positions(spec: InputSpec, dims: list[str]) -> set[str]:
+    """The dimensions that are selected by one bare value."""
+    selectors = (spec.select | spec.iselect).items()
+    return {dimension(name, dims, "select") for name, one in selectors if not isinstance(one, Range | list)}
+
+
+def dimension(name: int | str, dims: list[str], key: str) -> str:
+    """A dimension, given by its name or by the number of its axis."""
+    if name in dims:
+        return str(name)
+    if re.fullmatch(r"-?\d+", str(name)) and -len(dims) <= int(name) < len(dims):
+        return dims[int(name)]
+    raise InputError(f"{key}: there is no dimension {name!r}. The dimensions are: {listed(dims)}.")
+
+
+def labels(values: np.ndarray) -> list[str]:
+    """A coordinate's values as short text."""
+    if values.dtype.kind == "M":
+        return np.datetime_as_string(values, unit="auto").tolist()
+    return values.astype(str).tolist()
+
+
+def span(coordinate: Field) -> str:
+    values = coordinate.values(times=True).ravel()
+    if len(values) <= 6:
+        return listed(labels(values))
+    return "{} to {}".format(*labels(values[[0, -1]]))
+
+
+def _by_position(selector: Any, size: int, setting: str) -> Pick:
+    is_range = isinstance(selector, Range)
+    numbers = [selector.start, selector.stop, selector.last] if is_range else np.ravel(selector).tolist()
+    if not all(number is None or isinstance(number, int) for number in numbers):
+        raise InputError(f"{setting} takes whole numbers. Use select to go by coordinate.")
+    if is_range:
+        start = selector.start if selector.last is None else max(0, size - selector.last)
+        chosen = range(size)[start : selector.stop : selector.step]
+        return chosen if chosen.step == 1 else np.array(chosen, np.int64)
+    if outside := [number for number in numbers if not -size <= number < size]:
+        raise InputError(f"{setting}: position {outside[0]} is outside 0 to {size - 1}.")
+    return as_pick(np.array(numbers, np.int64) % size)
+
+
+def _by_coordinate(selector: Any, values: np.ndarray, setting: str) -> np.ndarray:
+    if isinstance(selector, Range):
+        if selector.last is not None:
+            return np.flatnonzero(_newest(values, selector.last, setting))[:: selector.step]
+        low, high = selector.start, selector.stop
+        inside = _between(values, low, high, setting)
+        if not inside.any() and low is not None and high is not None:
+            inside = _between(values, high, low, setting)
+        return np.flatnonzero(inside)[:: selector.step]
+    found = [np.empty(0, np.int64)]
+    for wanted in selector if isinstance(selector, list) else [selector]:
+        found.append(np.flatnonzero(_between(values, wanted, wanted, setting)))
+        if not len(found[-1]):
+            raise InputError(f"{setting}: {wanted!r} is not among {listed(labels(values))}.")
+    return np.concatenate(found)
+
+
+def _is_dates(values: np.ndarray) -> bool:
+    return values.dtype.kind == "M" or bool(values.size and hasattr(values.flat[0], "calendar"))
+
+
+def _between(values: np.ndarray, low: Any, high: Any, setting: str) -> np.ndarray:
+    """Both ends are included. A date includes all that it names, so "2020-01" is a month."""
+    is_text = values.dtype.kind in "OU" and not _is_dates(values)
+    try:
+        if _is_dates(values):
+            return _between_dates(values, *(None if end is None else str(end) for end in (low, high)))
+        inside = np.ones(values.shape, bool)
+        for end, sign, compare in ((low, -1, np.greater_equal), (high, 1, np.less_equal)):
+            if end is not None and values.dtype.kind == "m":
+                inside &= compare(values, _duration(end))
+            elif end is not None and values.dtype.kind == "f":
+                inside &= compare(values, end + sign * abs(end) * _ROUNDING)
+            elif end is not None:
+                inside &= compare(values, str(end) if is_text else end)
+        return inside
+    except (TypeError, ValueError, KeyError):
+        given = " and ".join(dict.fromkeys(repr(end) for end in (low, high) if end is not None))
+        example = labels(values.ravel()[:1])[0]
+        raise InputError(f"{setting}: {given} cannot be compared with values such as {example}.") from None
+
+
+def _between_dates(values: np.ndarray, low: str | None, high: str | None) -> np.ndarray:
+    import pandas as pd
+    import xarray
+
+    dates = values.ravel()
+    known = np.flatnonzero(pd.notna(dates))
+    order = known[np.argsort(dates[known], kind="stable")]
+    index = pd.DatetimeIndex(dates[order]) if dates.dtype.kind == "M" else xarray.CFTimeIndex(dates[order])
+    inside = np.zeros(len(dates), bool)
+    inside[order[index.slice_indexer(low, high)]] = True
+    return inside.reshape(values.shape)
+
+
+def _duration(text: Any) -> Any:
+    import pandas as pd
+
+    if not isinstance(text, str) or not re.search("[A-Za-z]", text):
+        raise ValueError("a duration needs a unit")
+    return pd.Timedelta(re.sub(r"(?<=\d)d\b", "D", text)).to_pytimedelta()
+
+
+def _newest(values: np.ndarray, last: Any, setting: str) -> np.ndarray:
+    """The far end is left out, so that "30D" of daily values is thirty of them."""
+    timed = _is_dates(values) or values.dtype.kind == "m"
+    try:
+        length = _duration(last) if timed else last
+        return values > np.nanmax(values) - (np.timedelta64(length) if values.dtype.kind in "mM" else length)
+    except (TypeError, ValueError):
+        wanted = (
+            'a duration in days or less, such as "30D" or "6h"' if timed else "a number, as the coordinate is"
+        )
+        raise InputError(f"{setting}: last is {last!r}, but must be {wanted}.") from None
+
+
+def satisfies(values: np.ndarray, condition: Condition, name: str) -> np.ndarray:
+    """Missing values satisfy nothing."""
+    passed = _between(values, condition.min, condition.max, f"where.{name}")
+    if condition.among is None:
+        return passed
+    matches = np.zeros(values.shape, bool)
+    for wanted in condition.among:
+        matches |= _between(values, wanted, wanted, f"where.{name}")
+    return passed & matches

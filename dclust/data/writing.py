@@ -1,0 +1,239 @@
+"""Results on the input's grid, as a Zarr store that plain xarray opens.
+
+writer = ResultWriter.create(location, table, {"labels": output}, cluster_ids)
+...in a pass with `include_empty=True`:  writer.write(block, {"labels": output(block)})
+writer.finish(size=..., centres=...)
+"""
+
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+
+from dclust.data.conventions import encode_times
+from dclust.data.fields import Field
+from dclust.data.grid import Grid, own_attributes
+from dclust.data.storage import Location, explained, resolve, zarr_store
+from dclust.data.table import Table
+from dclust.engine.block import Block, Output
+from dclust.engine.layout import Layout
+
+FORMAT_VERSION = 1
+NO_EXEMPLAR = -1
+
+_LABELS = "Cluster id; -1 is noise or an outlier, -2 a row with missing values"
+_RESERVED = {
+    "cluster",
+    "component",
+    "rank",
+    "size",
+    "centres",
+    "exemplars",
+    "labels",
+    "distance",
+    "distances",
+}
+_RESERVED |= {"probabilities", "log_density", "silhouette", "embedding"}
+
+
+def create_array(
+    group: Any,
+    name: str,
+    dims: Sequence[str],
+    shape: Sequence[int],
+    dtype: Any,
+    chunks: Any = None,
+    **more: Any,
+) -> Any:
+    """Every chunk is written and has a checksum, so that a lost or damaged one is never taken for data."""
+    from zarr.codecs import BloscCodec, Crc32cCodec
+
+    dtype = np.dtype(dtype)
+    if chunks is None:
+        chunks = (
+            Layout.over(tuple(shape), (1,) * len(shape), dtype.itemsize).block_shape
+            if prod(shape) > 2**20
+            else shape
+        )
+    return group.create_array(
+        name,
+        shape=tuple(shape),
+        dtype=str if dtype.kind in "OTU" else dtype,
+        chunks=tuple(max(1, size) for size in chunks),
+        dimension_names=tuple(dims),
+        compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
+        config={"write_empty_chunks": True},
+        **more,
+    )
+
+
+def put_array(group: Any, name: str, dims: Sequence[str], values: Any, **attributes: Any) -> None:
+    values = np.asarray(values)
+    create_array(group, name, dims, values.shape, values.dtype, attributes=attributes)[...] = values
+
+
+def consolidate(group: Any) -> None:
+    """Without consolidated metadata xarray warns; with it Zarr does, once, here."""
+    import zarr
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        zarr.consolidate_metadata(group.store)
+
+
+@dataclass(frozen=True)
+class ResultWriter:
+    """Holds a location and no credentials, so it can travel to workers. A block is exactly one chunk."""
+
+    location: str
+    fills: dict[str, float]
+
+    @classmethod
+    def create(
+        cls, location: Location, table: Table, outputs: Mapping[str, Output], cluster_ids: Any = None
+    ) -> Self:
+        """Replace whatever is at the location by empty per-row arrays and their coordinates.
+
+        Only the `dtype` and `width` of each output are used. `embedding` gains the dimension `component`,
+        and any other wide output the dimension `cluster`, in the order of `cluster_ids`.
+        """
+        import zarr
+
+        grid, layout = table.grid, table.blocks.layout
+        with explained(location):
+            store = zarr_store(location, read_only=False)
+            group = zarr.create_group(store, overwrite=True, attributes={"format_version": FORMAT_VERSION})
+            for name, coord in grid.coords_on(grid.rows).items():
+                _copy(group, name, coord)
+            if cluster_ids is not None:
+                put_array(group, "cluster", ["cluster"], cluster_ids)
+            for name, output in outputs.items():
+                wide = ["component" if name == "embedding" else "cluster"] * len(output.row_shape)
+                attributes = _references(grid, grid.rows) | (
+                    {"long_name": _LABELS} if name == "labels" else {}
+                )
+                dims = [*map(_own, grid.rows), *wide]
+                shape, chunks = layout.shape + output.row_shape, layout.block_shape + output.row_shape
+                create_array(
+                    group,
+                    name,
+                    dims,
+                    shape,
+                    output.dtype,
+                    chunks,
+                    fill_value=output.fill,
+                    attributes=attributes,
+                )
+        return cls(resolve(location), {name: output.fill for name, output in outputs.items()})
+
+    def write(self, block: Block, values: Mapping[str, np.ndarray]) -> None:
+        """Store one value, or one row of values, for each complete row of a block. A retry is harmless."""
+        import zarr
+
+        region = ... if block.index is None else block.layout.region(block.index)
+        with explained(self.location):
+            store = zarr_store(self.location, read_only=False)
+            for name, present in values.items():
+                array = zarr.open_array(store, path=name, mode="r+", zarr_format=3)
+                array.with_config({"write_empty_chunks": True})[region] = block.expand(
+                    present, self.fills[name]
+                )
+
+    def finish(
+        self,
+        table: Table,
+        size: np.ndarray | None = None,
+        centres: np.ndarray | None = None,
+        exemplars: np.ndarray | None = None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Add the per-cluster arrays, in the order of `cluster_ids`, and make the store ready to open.
+
+        `centres` is (clusters, the table's features). `exemplars` is (clusters, rank), of the rows'
+        `Block.positions`, nearest first and padded with `NO_EXEMPLAR`.
+        """
+        import zarr
+
+        grid = table.grid
+        with explained(self.location):
+            group = zarr.open_group(zarr_store(self.location, read_only=False), mode="r+", zarr_format=3)
+            if size is not None:
+                put_array(group, "size", ["cluster"], size)
+            if centres is not None:
+                for name, coord in grid.coords_on(grid.features).items():
+                    if coord.dims:
+                        _copy(group, name, coord)
+                dims = ["cluster", *map(_own, grid.features)]
+                put_array(
+                    group, "centres", dims, table.on_feature_grid(centres), **_references(grid, grid.features)
+                )
+            if exemplars is not None:
+                _put_exemplars(group, grid, np.asarray(exemplars, np.int64))
+            if attributes:
+                group.update_attributes(dict(attributes))
+            consolidate(group)
+
+
+def _own(name: str) -> str:
+    """An input's name, kept apart from those that a result has itself."""
+    return f"input_{name}" if name in _RESERVED else name
+
+
+def _references(grid: Grid, dims: Mapping[str, int]) -> dict[str, Any]:
+    others = " ".join(_own(name) for name in grid.coords_on(dims) if name not in dims)
+    return {
+        key: value for key, value in (("coordinates", others), ("grid_mapping", grid.grid_mapping)) if value
+    }
+
+
+def _copy(group: Any, name: str, coord: Field) -> None:
+    """Decoded, apart from times, and so with none of the input's encoding."""
+    dims = list(map(_own, coord.dims))
+    if not coord.is_stored or not dims:
+        _put_values(group, _own(name), dims, coord.values(), coord)
+        return
+    layout = Layout.over(coord.shape, tuple(map(coord.chunk_size, coord.dims)), coord.array.dtype.itemsize)
+    array = None
+    for region in map(layout.region, range(layout.n_blocks)):
+        values, attributes = _storable(coord.values(dict(zip(coord.dims, region, strict=True))), coord)
+        if array is None:
+            array = create_array(
+                group, _own(name), dims, coord.shape, values.dtype, layout.block_shape, attributes=attributes
+            )
+        array[region] = values
+
+
+def _put_values(group: Any, name: str, dims: Sequence[str], values: np.ndarray, coord: Field) -> None:
+    values, attributes = _storable(values, coord)
+    create_array(group, name, dims, values.shape, values.dtype, attributes=attributes)[...] = values
+
+
+def _storable(values: np.ndarray, coord: Field) -> tuple[np.ndarray, dict[str, Any]]:
+    values, coding = encode_times(values)
+    attributes = json.dumps(own_attributes(coord) | coding, default=lambda value: np.asarray(value).tolist())
+    return values.astype(str) if values.dtype == object else values, json.loads(attributes)
+
+
+def _put_exemplars(group: Any, grid: Grid, positions: np.ndarray) -> None:
+    """By position, along each row dimension too if there are several, and by coordinate or id."""
+    dims, absent = ["cluster", "rank"], positions == NO_EXEMPLAR
+    put_array(
+        group, "exemplars", dims, positions, long_name="Position among the rows, in C order; -1 for none"
+    )
+    along = dict(
+        zip(grid.rows, np.unravel_index(np.maximum(positions, 0), tuple(grid.rows.values())), strict=True)
+    )
+    if len(along) > 1:
+        for dim, places in along.items():
+            put_array(group, f"exemplar_{dim}_index", dims, np.where(absent, NO_EXEMPLAR, places))
+    named = {dim: dim for dim in grid.rows if dim in grid.coords and dim != grid.ids}
+    for name, source in (named | ({"ids": grid.ids} if grid.ids else {})).items():
+        values = grid.coords[source].at(along)
+        blank = {"f": np.nan, "i": -1, "M": np.datetime64("NaT"), "O": "", "U": ""}.get(values.dtype.kind)
+        if blank is not None and not hasattr(values.flat[0], "calendar"):
+            values[absent] = blank
+        _put_values(group, f"exemplar_{name}", dims, values, grid.coords[source])
