@@ -5,6 +5,7 @@ of passes that sets the fitted attributes, and `outputs`, its per-row functions.
 parameters and attributes that end in an underscore, which are what a saved model holds.
 """
 
+from abc import ABC
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -130,7 +131,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return tags
 
 
-class Clusterer(ClusterMixin, Estimator):
+class Labeller(Estimator):
     """Its outputs include `labels`, as int32. The fit sets `n_clusters_`: labels are below it."""
 
     per_row_attributes: ClassVar[tuple[str, ...]] = ("labels_",)
@@ -148,6 +149,10 @@ class Clusterer(ClusterMixin, Estimator):
     def predict(self, X: Any) -> Any:
         """Each row's cluster, or -2 for a row with missing values."""
         return self._apply("labels", X)
+
+
+class Clusterer(ClusterMixin, Labeller, ABC):
+    """A step that gives labels. Mixtures register as one: to scikit-learn they are density estimators."""
 
 
 def match_features(table: Table, n_features: int, names: Any, dropped: Collection[str] = ()) -> Blocks:

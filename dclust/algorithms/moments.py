@@ -19,7 +19,7 @@ _SHIFT_ROWS = 256
 _CHEAP_FEATURES = 32
 _CHEAP_PRODUCTS = 2**26
 # Squares beyond this, or below its inverse, come too near the limits of float32.
-_FLOAT32_SQUARES = 1e24
+FLOAT32_SQUARES = 1e24
 
 
 class Wanted(NamedTuple):
@@ -112,7 +112,7 @@ def block_moments(block: Block, wanted: Wanted) -> Moments:
         moments = _about(rows, weights, shift)
     else:
         squares = rough.variance[rough.variance > 0]
-        in_range = ((squares < _FLOAT32_SQUARES) & (squares > 1 / _FLOAT32_SQUARES)).all()
+        in_range = ((squares < FLOAT32_SQUARES) & (squares > 1 / FLOAT32_SQUARES)).all()
         costly = n_features > _CHEAP_FEATURES and block.layout.n_rows * n_features**2 > _CHEAP_PRODUCTS
         moments = _about(
             rows, weights, shift, rows.dtype if costly and in_range and weights is None else float

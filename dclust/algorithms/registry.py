@@ -24,4 +24,5 @@ ALGORITHMS = {
     "pca": Entry("pca", "PCA"),
     "kmeans": Entry("kmeans", "KMeans"),
     "minibatch_kmeans": Entry("minibatch_kmeans", "MiniBatchKMeans"),
+    "gmm": Entry("gaussian_mixture", "GaussianMixture"),
 }

@@ -1,0 +1,242 @@
+"""Gaussian mixtures by EM. A pass costs rows x components x features, and features again for "full"."""
+
+import warnings
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from math import log, prod
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from dask.utils import format_bytes
+from sklearn.base import DensityMixin, clone
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from dclust.algorithms.base import Clusterer, Cost, Labeller
+from dclust.algorithms.centres import centre_outputs
+from dclust.algorithms.coreset import weighted_sample
+from dclust.algorithms.mixture import CovarianceType, Mixture, per_row
+from dclust.algorithms.mixture_em import RUN_RESPONSIBILITIES, Estimate, Run, em, require_rows
+from dclust.algorithms.mixture_start import (
+    Given,
+    Starter,
+    StartMethod,
+    covariance_shape,
+    given_start,
+    stacked,
+    unstacked,
+)
+from dclust.algorithms.parameters import ClusterCount, Count, NonNegative, Range, Seed, generator
+from dclust.engine.block import Block, Output
+from dclust.engine.blocks import Blocks
+from dclust.engine.context import resources
+from dclust.engine.driver import drive
+from dclust.engine.graphs import client_for
+from dclust.engine.passes import Fit, reduce
+from dclust.engine.sampling import MAX_SAMPLE_BYTES
+from dclust.errors import DclustWarning, InputError
+from dclust.kernels.gaussians import Gaussians
+
+
+@Clusterer.register
+@dataclass(repr=False, eq=False)
+class GaussianMixture(DensityMixin, Labeller):
+    """A mixture of Gaussians that gets close on samples and finishes on all rows.
+
+    Parameters
+    ----------
+    n_components : the number of Gaussians.
+    covariance_type : "full", "tied" (one matrix for all), "diag" or "spherical".
+    tol, max_iter : stop once the mean log-likelihood changes by less than `tol`, or after so many passes.
+    reg_covar : added to every variance. None adds a millionth of each feature's variance within components.
+    n_init, init_params : the number of starts, and how each is made.
+    weights_init, means_init, precisions_init : parts of the start. Given all three, no sample is drawn.
+    warm_start : a further `fit` starts from the last.
+
+    Attributes
+    ----------
+    weights_, means_, covariances_, precisions_, precisions_cholesky_ : float64, shaped as in scikit-learn.
+    labels_ : each row's most likely component.
+    n_iter_, converged_ : of the iterations over all rows.
+    lower_bounds_, lower_bound_ : the mean log-likelihood before each of them, and before the last.
+    collapsed_ : the components with no spread of their own, about which the fit warns.
+    """
+
+    n_components: ClusterCount = 1
+    _: KW_ONLY
+    covariance_type: CovarianceType = "full"
+    tol: NonNegative = 1e-3
+    reg_covar: NonNegative | None = None
+    max_iter: Annotated[int, Range(0)] = 100
+    n_init: Count = 1
+    init_params: StartMethod = "kmeans"
+    weights_init: np.ndarray | None = None
+    means_init: np.ndarray | None = None
+    precisions_init: np.ndarray | None = None
+    random_state: Seed = None
+    warm_start: bool = False
+    verbose: Literal[0] = 0
+
+    def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
+        k = self.n_components
+        model_bytes = 8 * (prod(covariance_shape(self.covariance_type, k, n_features)) + 3 * k * n_features)
+        scratch_bytes = 1024 * (3 * n_features + k) + 12 * min(RUN_RESPONSIBILITIES, n_rows * k)
+        sample_bytes = min(MAX_SAMPLE_BYTES, n_rows * (n_features * dtype.itemsize + 32))
+        return Cost(3 + self.max_iter, 6 * model_bytes + scratch_bytes, 10 * model_bytes + 2 * sample_bytes)
+
+    def check(self, blocks: Blocks) -> None:
+        super().check(blocks)
+        require_rows(blocks.layout.n_rows, self.n_components)
+        cost = self.cost(blocks.layout.n_rows, blocks.n_features, blocks.dtype)
+        available = resources(client_for(blocks))
+        if (needed := cost.driver_bytes + available.threads_each * cost.task_bytes) > available.memory_each:
+            simpler = "covariance_type='diag', " * (self.covariance_type in ("full", "tied"))
+            raise InputError(
+                f"GaussianMixture: {self.n_components:,} {self.covariance_type} components of "
+                f"{blocks.n_features:,} features would need {format_bytes(needed)} of memory, and "
+                f"{format_bytes(available.memory_each)} is available. "
+                f"Use {simpler}fewer components, or PCA first."
+            )
+        self._given(blocks.n_features)
+
+    def _given(self, n_features: int) -> Given:
+        k, kind = self.n_components, self.covariance_type
+        if not (self.warm_start and hasattr(self, "means_")):
+            return given_start(kind, k, n_features, self.weights_init, self.means_init, self.precisions_init)
+        last = self._mixture()
+        if (last.kind, *last.means.shape) != (kind, k, n_features):
+            raise InputError(
+                "warm_start needs the n_components, covariance_type and features of the last fit."
+            )
+        return Given(last.weights, last.means, last.covariances, last.factors)
+
+    def _fit(self, blocks: Blocks) -> Fit[None]:
+        run = yield from self._run(blocks)
+        mixture, kind = run.estimate.mixture, self.covariance_type
+        factors = mixture.factors
+        self.weights_, self.means_ = mixture.weights, mixture.means
+        self.covariance_type_, self.covariances_ = kind, unstacked(kind, mixture.covariances)
+        self.precisions_cholesky_ = unstacked(kind, factors)
+        self.precisions_ = unstacked(
+            kind, factors**2 if factors.ndim == 2 else factors @ factors.swapaxes(1, 2)
+        )
+        self.n_clusters_, self.n_iter_, self.converged_ = (
+            len(self.means_),
+            len(run.lower_bounds),
+            run.converged,
+        )
+        self.lower_bounds_, self.lower_bound_ = run.lower_bounds, run.lower_bound
+        self.collapsed_ = np.flatnonzero(run.estimate.collapsed)
+        self._warn()
+
+    def _run(self, blocks: Blocks) -> Fit[Run]:
+        k, kind, given = self.n_components, self.covariance_type, self._given(blocks.n_features)
+        if all(part is not None for part in given):
+            start = Estimate(Mixture(kind, **given._asdict()), np.zeros(k, bool))
+            return (yield from em(blocks, start, self.reg_covar, self.tol, self.max_iter))
+
+        starter = Starter(kind, k, self.init_params, given, self.reg_covar, generator(self.random_state))
+        sample, n_rows = yield from weighted_sample(blocks, starter.sample_size(blocks), 1, starter.rng)
+        require_rows(n_rows, k)
+        effort = self.n_init if given.means is None else 1, self.tol, self.max_iter
+        if len(sample) == n_rows <= 2 * starter.first_size(blocks.n_features):
+            return drive(starter.best_run(starter.as_blocks(sample), sample, *effort))
+        if 4 * len(sample) < starter.first_size(blocks.n_features):
+            # EM would settle on the accidents of a sample this small.
+            return (yield from starter.best_run(blocks, sample, *effort))
+        return (
+            yield from em(blocks, starter.close_on(sample, *effort), self.reg_covar, self.tol, self.max_iter)
+        )
+
+    def _warn(self) -> None:
+        if self.max_iter and not self.converged_:
+            message = f"did not converge in max_iter={self.max_iter} iterations; raise max_iter or tol."
+            warnings.warn(f"GaussianMixture {message}", DclustWarning, stacklevel=2)
+        if len(self.collapsed_):
+            warnings.warn(
+                f"GaussianMixture: {len(self.collapsed_)} of {self.n_clusters_} components collapsed onto "
+                f"identical rows or none: {self.collapsed_[:10].tolist()}. Their spread is reg_covar alone.",
+                DclustWarning,
+                stacklevel=2,
+            )
+
+    def _mixture(self) -> Mixture:
+        kind, n_features = self.covariance_type_, self.means_.shape[1]
+        matrices = (
+            stacked(kind, part, n_features) for part in (self.covariances_, self.precisions_cholesky_)
+        )
+        return Mixture(kind, self.weights_, self.means_, *matrices)
+
+    def outputs(self, dtype: np.dtype) -> dict[str, Output]:
+        return {"distances": centre_outputs(self.means_, dtype)["distances"]} | self._mixture().outputs(dtype)
+
+    def starting_from(self, centres: np.ndarray, sizes: np.ndarray) -> Self:
+        """An unfitted copy that starts from an earlier model's centres, if they are the right number."""
+        usable = len(centres) == self.n_components and np.all(sizes > 0)
+        return clone(self).set_params(means_init=np.array(centres, np.float64)) if usable else clone(self)
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def predict_proba(self, X: Any) -> Any:
+        """The probability that each row comes from each component."""
+        return self._apply("probabilities", X)
+
+    def score_samples(self, X: Any) -> Any:
+        """The log of the density at each row."""
+        return self._apply("log_density", X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-likelihood. `y` is ignored."""
+        return drive(self._likelihood(self._new_blocks(X, sample_weight)))[0]
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """The Bayesian information criterion. Lower is better."""
+        return drive(self.information(self._new_blocks(X, sample_weight), "bic"))
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Akaike's information criterion. Lower is better."""
+        return drive(self.information(self._new_blocks(X, sample_weight), "aic"))
+
+    def information(self, blocks: Blocks, criterion: Literal["bic", "aic"] = "bic") -> Fit[float]:
+        """The criterion as one pass, which the driver can share among candidates."""
+        mean, n_rows = yield from self._likelihood(blocks)
+        (k, d), kind = self.means_.shape, self.covariance_type_
+        n_variances = {"full": k * d * (d + 1) // 2, "tied": d * (d + 1) // 2, "diag": k * d, "spherical": k}
+        return -2 * mean * n_rows + (n_variances[kind] + k * d + k - 1) * (
+            log(n_rows) if criterion == "bic" else 2
+        )
+
+    def _likelihood(self, blocks: Blocks) -> Fit[tuple[float, float]]:
+        """The mean, and the number of rows. Weights are repeats, unless they average less than one."""
+        mixture = self._mixture()
+        model = mixture.packed(mixture.arithmetic(blocks.dtype))
+        total, weight, n_rows = yield from reduce(blocks, partial(_log_likelihood, mixture, model))
+        if not weight:
+            raise InputError("Every complete row has weight zero; at least one weight must be non-zero.")
+        return total / weight, max(weight, n_rows)
+
+    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Random rows, grouped by component, and the component of each."""
+        check_is_fitted(self)
+        if not isinstance(n_samples, int | np.integer) or n_samples < 1:
+            raise InputError(f"n_samples must be an integer of at least 1; got {n_samples!r}.")
+        mixture, rng = self._mixture(), check_random_state(self.random_state)
+        sizes = rng.multinomial(n_samples, mixture.weights / mixture.weights.sum())
+        rows = rng.standard_normal((n_samples, mixture.means.shape[1]))
+        for component, group in enumerate(np.split(rows, sizes.cumsum()[:-1])):
+            factor = mixture.factors[min(component, len(mixture.factors) - 1)]
+            spread = group / factor if factor.ndim == 1 else np.linalg.solve(factor.T, group.T).T
+            group[:] = mixture.means[component] + spread
+        return rows, np.repeat(np.arange(len(sizes)), sizes)
+
+
+def _log_likelihood(mixture: Mixture, model: Gaussians, block: Block) -> tuple[float, float, int]:
+    logs = per_row("log_density", mixture, model, block.rows)
+    if block.weights is None:
+        return float(logs.sum()), len(block), len(block)
+    return (
+        float((logs * block.weights).sum()),
+        float(block.weights.sum()),
+        int(np.count_nonzero(block.weights)),
+    )

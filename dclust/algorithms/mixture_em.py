@@ -1,0 +1,225 @@
+"""Expectation-maximisation for Gaussian mixtures (Dempster, Laird and Rubin, 1977): one pass an iteration."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dclust.algorithms.mixture import (
+    FLOAT32_SHARE,
+    CovarianceType,
+    Mixture,
+    diagonals,
+    evaluate,
+    relative_log_density,
+    whitening_factors,
+)
+from dclust.engine.block import Block
+from dclust.engine.blocks import Blocks
+from dclust.engine.passes import Fit, reduce
+from dclust.errors import InputError
+from dclust.kernels.gaussians import NEGLIGIBLE, Gaussians
+from dclust.kernels.moments import UNWEIGHTED, sum_products, sum_squares
+
+# Wider rows add to only the few components that are responsible for them, a run of rows at a time.
+_MAX_FUSED_FEATURES = 28
+RUN_RESPONSIBILITIES = 2**21
+_FLOOR = 1e-6
+_FLOAT64 = np.dtype(np.float64)
+
+
+class Statistics(NamedTuple):
+    """Sums over rows of x - centre, weighted by each component's responsibility."""
+
+    counts: np.ndarray  # (components,)
+    sums: np.ndarray  # (components, features)
+    squares: np.ndarray  # shaped like the covariances; matrices need only their lower triangles
+    log_likelihood: float = 0
+    n_rows: int = 0
+
+
+class Estimate(NamedTuple):
+    mixture: Mixture
+    collapsed: np.ndarray  # (components,) whether a variance owes everything to the floor, in every feature
+
+
+@dataclass(frozen=True)
+class Run:
+    estimate: Estimate
+    lower_bounds: list[float]  # the mean log-likelihood before each iteration
+    converged: bool
+
+    @property
+    def lower_bound(self) -> float:
+        return self.lower_bounds[-1] if self.lower_bounds else -np.inf
+
+
+def no_statistics(kind: CovarianceType, n_components: int, n_features: int) -> Statistics:
+    square = (1 if kind == "tied" else n_components, n_features, n_features)
+    shape = square if kind in ("full", "tied") else (n_components, n_features)
+    return Statistics(np.zeros(n_components), np.zeros((n_components, n_features)), np.zeros(shape))
+
+
+def add_members(
+    statistics: Statistics, centres: np.ndarray, members: Iterable[tuple[np.ndarray, np.ndarray]]
+) -> None:
+    """Add each component's rows, given with their weights. The arithmetic has the centres' dtype."""
+    for component, (rows, weights) in enumerate(members):
+        if not (len(rows) and (top := weights.max())):
+            continue
+        centre, rows, weights = centres[component], rows.astype(centres.dtype, copy=False), weights / top
+        if statistics.squares.ndim == 2:
+            sums, squares = sum_squares(rows, weights, centre)
+        else:
+            sums, squares = sum_products(rows, weights, centre, centres.dtype)
+        statistics.counts[component] += top * weights.sum()
+        statistics.sums[component] += top * sums
+        squares *= top
+        statistics.squares[min(component, len(statistics.squares) - 1)] += squares
+
+
+def expectation(kind: CovarianceType, model: Gaussians, block: Block) -> Statistics:
+    """Its log-likelihood is relative, as the model's heights are."""
+    statistics = no_statistics(kind, *model.centres.shape)
+    # Scaled weights stay within the range of float32.
+    top = 1.0 if block.weights is None else block.weights.max() or 1.0
+    weights = UNWEIGHTED if block.weights is None else block.weights / top
+    counts, sums, squares, *_ = statistics
+    with np.errstate(invalid="ignore", over="ignore"):
+        if squares.ndim == 3 and block.rows.shape[1] > _MAX_FUSED_FEATURES:
+            logs = _add_wide_rows(statistics, model, block.rows, weights)
+        else:
+            wanted = {"squares" if squares.ndim == 2 else "scatter": squares}
+            logs = relative_log_density(
+                evaluate(model, block.rows, weights, counts=counts, sums=sums, **wanted)
+            )
+        log_likelihood = (logs if block.weights is None else logs * weights).sum(dtype=np.float64)
+    if block.weights is None:
+        return Statistics(counts, sums, squares, float(log_likelihood), len(block))
+    n_rows = int(np.count_nonzero(weights))
+    return Statistics(counts * top, sums * top, squares * top, float(log_likelihood * top), n_rows)
+
+
+def _add_wide_rows(
+    statistics: Statistics, model: Gaussians, rows: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    n_components, dtype = len(model.centres), model.centres.dtype
+    step = max(256, RUN_RESPONSIBILITIES // n_components)
+    logs = []
+    for start in range(0, len(rows), step):
+        run = rows[start : start + step]
+        results = evaluate(model, run, probabilities=np.empty((len(run), n_components), dtype))
+        logs.append(relative_log_density(results))
+        shares = np.ascontiguousarray(results.probabilities.T, np.float64)
+        if len(weights):
+            shares *= weights[start : start + step]
+        # Far below the rounding of the sums that they would join.
+        least = np.maximum(NEGLIGIBLE, np.finfo(dtype).eps / 64 * shares.max(axis=1, keepdims=True))
+        chosen = zip(map(np.flatnonzero, shares > least), shares, strict=True)
+        add_members(statistics, model.centres, ((run.take(at, axis=0), share[at]) for at, share in chosen))
+    return np.concatenate(logs)
+
+
+def maximisation(
+    kind: CovarianceType, statistics: Statistics, centres: np.ndarray, reg_covar: float | None
+) -> Estimate | None:
+    """The most likely mixture, or None if it has no density or the centres' dtype had too few digits."""
+    counts, sums, squares, *_ = statistics
+    weights = counts / counts.sum()
+    divisors = np.maximum(counts, 1e-300)[:, None]
+    steps = sums / divisors
+    means = centres + steps
+    if squares.ndim == 2:
+        about_centres = squares / divisors
+        covariances = about_centres - steps * steps
+    else:
+        squares = np.where(np.tri(means.shape[1], dtype=bool), squares, squares.swapaxes(1, 2))
+        squares /= counts.sum() if kind == "tied" else divisors[:, None]
+        about_centres = diagonals(squares)
+        if kind == "tied":
+            covariances = squares - (scaled := steps * np.sqrt(weights)[:, None]).T @ scaled
+        else:
+            covariances = squares - steps[:, :, None] * steps[:, None, :]
+
+    # A variance within the rounding of its squares is zero.
+    noise = 64 * np.finfo(centres.dtype).eps * about_centres
+    real = diagonals(covariances) > noise
+    if not real.all():
+        covariances *= real if squares.ndim == 2 else real[:, :, None] & real[:, None, :]
+    variances = diagonals(covariances)
+    floor = _floor(weights, means, variances, noise)
+    collapsed = (variances <= floor).all(axis=1) | (counts == 0)
+
+    added = floor if reg_covar is None else reg_covar
+    if squares.ndim == 3:
+        covariances.reshape(len(covariances), -1)[:, :: means.shape[1] + 1] += added
+    else:
+        covariances += added
+    if kind == "spherical":
+        covariances[:] = covariances.mean(axis=1, keepdims=True)
+    factors = whitening_factors(covariances)
+    if factors is None:
+        return None
+    cancellation = about_centres * diagonals(factors) ** 2
+    if centres.dtype == np.float32 and cancellation.max() > 1 / FLOAT32_SHARE:
+        return None
+    return Estimate(Mixture(kind, weights, means, covariances, factors), collapsed)
+
+
+def _floor(weights: np.ndarray, means: np.ndarray, variances: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """A millionth of each feature's variance within components: the total would blur near ones beside far."""
+    within = (weights[:, None] * variances).sum(axis=0)
+    resolution = (16 * np.finfo(float).eps * np.abs(means).max(axis=0)) ** 2
+    if within.min() > 0:
+        return _FLOOR * within + resolution
+    between = weights @ (means - weights @ means) ** 2
+    floor = np.where(within > 0, _FLOOR * within, _FLOOR**2 * between)
+    varies = (within > 0) | (between > resolution + noise.max(axis=0))
+    # A constant feature tells no components apart, so any common variance will do.
+    return np.where(varies, floor, floor[varies].mean() if varies.any() else _FLOOR) + resolution
+
+
+def require(estimate: Estimate | None, statistics: Statistics, reg_covar: float | None) -> Estimate:
+    if estimate is not None:
+        return estimate
+    if not (np.isfinite(statistics.squares).all() and np.isfinite(statistics.log_likelihood)):
+        raise InputError("GaussianMixture: squared distances overflow float64; standardize the features.")
+    raise InputError(
+        f"GaussianMixture: with reg_covar={reg_covar}, a component's covariance is singular. Raise reg_covar "
+        "or leave it unset, ask for fewer components, or reduce the features with PCA."
+    )
+
+
+def em(blocks: Blocks, start: Estimate, reg_covar: float | None, tol: float, max_iter: int) -> Fit[Run]:
+    """Stops as scikit-learn does, once the mean log-likelihood changes by less than `tol`."""
+    estimate, bounds = start, []
+    for _ in range(max_iter):
+        estimate, bound = yield from _iterate(blocks, estimate.mixture, reg_covar)
+        bounds.append(bound)
+        if len(bounds) > 1 and abs(bound - bounds[-2]) < tol:
+            return Run(estimate, bounds, True)
+    return Run(estimate, bounds, False)
+
+
+def _iterate(blocks: Blocks, mixture: Mixture, reg_covar: float | None) -> Fit[tuple[Estimate, float]]:
+    """One pass, or another in float64 on the rare occasion that float32 proves too coarse."""
+    for dtype in dict.fromkeys([mixture.arithmetic(blocks.dtype), _FLOAT64]):
+        model = mixture.packed(dtype)
+        statistics = yield from reduce(blocks, partial(expectation, mixture.kind, model))
+        require_rows(statistics.n_rows, len(mixture.means))
+        with np.errstate(invalid="ignore", over="ignore"):
+            estimate = maximisation(mixture.kind, statistics, model.centres, reg_covar)
+        if estimate is not None:
+            break
+    bound = statistics.log_likelihood / statistics.counts.sum() + mixture.log_heights.max()
+    return require(estimate, statistics, reg_covar), float(bound)
+
+
+def require_rows(n_rows: int, n_components: int) -> None:
+    if n_rows < max(2, n_components):
+        raise InputError(
+            f"GaussianMixture needs at least 2 usable rows, and as many as n_components={n_components}; "
+            f"got n_samples={n_rows}."
+        )

@@ -1,0 +1,195 @@
+"""Where EM starts: from what the user gives, or from a mixture that samples have brought close."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from dclust.algorithms.kmeans_search import search
+from dclust.algorithms.mixture import CovarianceType, whitening_factors
+from dclust.algorithms.mixture_em import (
+    Estimate,
+    Run,
+    Statistics,
+    add_members,
+    em,
+    maximisation,
+    no_statistics,
+    require,
+)
+from dclust.engine.block import Block
+from dclust.engine.blocks import Blocks
+from dclust.engine.driver import drive
+from dclust.engine.memory import keep
+from dclust.engine.passes import Fit, reduce
+from dclust.engine.sampling import Sample, largest_sample
+from dclust.errors import InputError
+from dclust.kernels.nearest import Centres
+from dclust.kernels.seeding import plus_plus
+
+StartMethod = Literal["kmeans", "k-means++", "random", "random_from_data"]
+
+_MIN_ROWS = 8192
+_ROWS_PER_COMPONENT = 500
+_ROWS_PER_FEATURE = 30  # for each covariance matrix
+_GROWTH = 4
+_MAX_GROWTH = 16
+# Iterations on samples are cheap, so they go on to a finer tolerance.
+_SAMPLE_TOL = 0.2
+_MIN_PARALLEL_WORK = 2e7
+
+
+class Given(NamedTuple):
+    """The parts of a start that the user chose, shaped as a `Mixture` has them."""
+
+    weights: np.ndarray | None = None
+    means: np.ndarray | None = None
+    covariances: np.ndarray | None = None
+    factors: np.ndarray | None = None
+
+
+def covariance_shape(kind: CovarianceType, k: int, d: int) -> tuple[int, ...]:
+    """As scikit-learn has it, for k components and d features."""
+    return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[kind]
+
+
+def stacked(kind: CovarianceType, covariances: np.ndarray, n_features: int) -> np.ndarray:
+    """From scikit-learn's shape to that of a `Mixture`."""
+    if kind == "spherical":
+        return np.repeat(covariances[:, None], n_features, axis=1)
+    return covariances[None] if kind == "tied" else covariances
+
+
+def unstacked(kind: CovarianceType, covariances: np.ndarray) -> np.ndarray:
+    return (
+        covariances[:, 0].copy() if kind == "spherical" else covariances[0] if kind == "tied" else covariances
+    )
+
+
+def given_start(kind: CovarianceType, k: int, d: int, weights: Any, means: Any, precisions: Any) -> Given:
+    weights, means = _array("weights_init", weights, (k,)), _array("means_init", means, (k, d))
+    if weights is not None and (weights.min() < 0 or abs(weights.sum() - 1) > 1e-5):
+        raise InputError(f"weights_init must sum to 1 and not be negative; its sum is {weights.sum():.6g}.")
+    precisions = _array("precisions_init", precisions, covariance_shape(kind, k, d))
+    if precisions is None:
+        return Given(weights, means)
+    precisions = stacked(kind, precisions, d)
+    # The factor that whitens by a precision is a root of its covariance.
+    roots = whitening_factors(precisions)
+    if roots is not None and roots.ndim == 2:
+        return Given(weights, means, 1 / precisions, 1 / roots)
+    if roots is not None:
+        asymmetry = np.abs(precisions - precisions.swapaxes(1, 2)).max() / np.abs(precisions).max()
+        covariances = roots @ roots.swapaxes(1, 2)
+        if asymmetry < 1e-4 and (factors := whitening_factors(covariances)) is not None:
+            return Given(weights, means, covariances, factors)
+    raise InputError("precisions_init must be positive, or symmetric and positive definite for matrices.")
+
+
+def _array(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+    if value is None:
+        return None
+    try:
+        array = np.array(value, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from None
+    if array.shape != shape:
+        raise InputError(f"{name} has shape {array.shape}, but this mixture needs {shape}.")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN or infinity.")
+    return array
+
+
+@dataclass(frozen=True)
+class Starter:
+    kind: CovarianceType
+    n_components: int
+    method: StartMethod
+    given: Given
+    reg_covar: float | None
+    rng: np.random.Generator
+
+    def first_size(self, n_features: int) -> int:
+        """The rows from which the covariances can be told apart from chance."""
+        n_matrices = {"full": self.n_components, "tied": 1}.get(self.kind, 0)
+        for_matrices = _ROWS_PER_FEATURE * n_features * n_matrices
+        return max(_MIN_ROWS, _ROWS_PER_COMPONENT * self.n_components, for_matrices)
+
+    def sample_size(self, blocks: Blocks) -> int:
+        first = self.first_size(blocks.n_features)
+        size = max(first, min(_MAX_GROWTH * first, blocks.layout.n_rows // _GROWTH))
+        return max(4 * self.n_components, min(size, largest_sample(blocks)))
+
+    def start(self, blocks: Blocks, sample: Sample) -> Fit[Estimate]:
+        """Assign the rows of `blocks` outright to centres found on the sample, or at random. One pass."""
+        if self.method == "random" and self.given.means is None:
+            centres = np.tile(np.average(sample.rows, 0, sample.weights), (self.n_components, 1))
+            summarise = partial(_shared_at_random, self.kind, centres, int(self.rng.integers(2**62)))
+        else:
+            nearest = Centres(self._centres(sample), blocks.dtype)
+            centres, summarise = nearest.points, partial(_assigned, self.kind, nearest)
+        statistics = yield from reduce(blocks, summarise)
+        with np.errstate(invalid="ignore", over="ignore"):
+            found = maximisation(self.kind, statistics, centres.astype(np.float64), self.reg_covar)
+        mixture, collapsed = require(found, statistics, self.reg_covar)
+        chosen = {name: part for name, part in self.given._asdict().items() if part is not None}
+        return Estimate(replace(mixture, **chosen), collapsed)
+
+    def _centres(self, sample: Sample) -> np.ndarray:
+        k, rng = self.n_components, self.rng
+        if self.given.means is not None:
+            return self.given.means
+        part = sample.thinned(max(_MIN_ROWS, _ROWS_PER_COMPONENT * k))
+        if self.method == "random_from_data":
+            return part.rows[rng.choice(len(part), k, False, part.weights / part.weights.sum())]
+        return (
+            search(part, k, 1, "euclidean", rng)
+            if self.method == "kmeans"
+            else part.rows[plus_plus(part.rows, part.weights, k, rng)]
+        )
+
+    def as_blocks(self, sample: Sample) -> Blocks:
+        n_rows, n_features = sample.rows.shape
+        work = n_rows * self.n_components * (n_features + 4) * (1 + n_features // 8 * (self.kind == "full"))
+        weights = None if (sample.weights == 1).all() else sample.weights
+        return keep(Blocks.of(sample.rows, weights, whole=work < _MIN_PARALLEL_WORK))
+
+    def best_run(self, blocks: Blocks, sample: Sample, n_starts: int, tol: float, max_iter: int) -> Fit[Run]:
+        best = None
+        for _ in range(n_starts):
+            start = yield from self.start(blocks, sample)
+            run = yield from em(blocks, start, self.reg_covar, tol, max_iter)
+            if best is None or run.lower_bound > best.lower_bound:
+                best = run
+        assert best is not None
+        return best
+
+    def close_on(self, sample: Sample, n_starts: int, tol: float, max_iter: int) -> Estimate:
+        """The best of the starts on a small part of the sample, refined on parts that grow."""
+        part = sample.thinned(self.first_size(sample.rows.shape[1]))
+        run = drive(self.best_run(self.as_blocks(part), part, n_starts, _SAMPLE_TOL * tol, max_iter))
+        while len(part) < len(sample):
+            part = sample.thinned(len(part) * _GROWTH) if 2 * _GROWTH * len(part) < len(sample) else sample
+            run = drive(em(self.as_blocks(part), run.estimate, self.reg_covar, _SAMPLE_TOL * tol, max_iter))
+        return run.estimate
+
+
+def _assigned(kind: CovarianceType, nearest: Centres, block: Block) -> Statistics:
+    labels = nearest.labels(block.rows)
+    weights = np.ones(len(block)) if block.weights is None else block.weights
+    groups = np.split(
+        labels.argsort(kind="stable"), np.bincount(labels, minlength=len(nearest.points)).cumsum()[:-1]
+    )
+    statistics = no_statistics(kind, *nearest.points.shape)
+    members = ((block.rows.take(group, axis=0), weights[group]) for group in groups)
+    add_members(statistics, nearest.points.astype(np.float64), members)
+    return statistics
+
+
+def _shared_at_random(kind: CovarianceType, centres: np.ndarray, seed: int, block: Block) -> Statistics:
+    shares = np.random.default_rng([seed, block.index or 0]).random((len(centres), len(block)))
+    shares *= (1 if block.weights is None else block.weights) / shares.sum(axis=0)
+    statistics = no_statistics(kind, *centres.shape)
+    add_members(statistics, centres, ((block.rows, share) for share in shares))
+    return statistics
