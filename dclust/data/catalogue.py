@@ -91,6 +91,7 @@ class StoreCatalogue(Catalogue):
 
     def find(self, name: str) -> Field | None:
         path = posixpath.normpath("/" + name).strip("/")
+        path = "" if path == "data" and self._is_array("") else path  # the name of an array at the root
         if not self._is_array(path):
             return None
         attrs, categories = self.attributes(path), None

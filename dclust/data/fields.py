@@ -45,6 +45,9 @@ class Field:
     def is_numeric(self) -> bool:
         return self.categories is None and self.array.dtype.kind in "biuf"
 
+    def means_missing(self, stored: Any) -> bool:
+        return bool(stored != stored or stored in self.attrs.get("missing_value", ()))
+
     def pick(self, axis: str) -> Pick:
         return self.picks[axis] if axis in self.picks else range(self.array.shape[self.axes.index(axis)])
 

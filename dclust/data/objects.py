@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 ABSENT = 0  # the stamp of no object
 _CONCURRENT_REQUESTS = 16
-_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
 def _stamp(size: int, version: Any) -> int:
@@ -122,7 +122,7 @@ class _Zip(Objects):
 def _open_zip(path: str, *version: int) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
     archive = zipfile.ZipFile(path)
     # Zipping a store's folder, not its contents, puts the root one level down.
-    roots = [name[: name.rfind("/") + 1] for name in archive.namelist() if Path(name).name in _MARKERS]
+    roots = [name[: name.rfind("/") + 1] for name in archive.namelist() if Path(name).name in MARKERS]
     root = min(roots, key=len, default="")
     # Zarr rewrites an entry by adding another of the same name, so the last one wins.
     return archive, {entry.filename.removeprefix(root): entry for entry in archive.infolist()}

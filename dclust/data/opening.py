@@ -211,7 +211,7 @@ def _absence(field: Field, spec: InputSpec) -> Any:
     fill = getattr(getattr(field.array, "encoding", None), "fill", 0)
     if field.categories is not None:
         return "fill" if spec.absent_chunks else None
-    return "fill" if fill != fill or fill in field.attrs.get("missing_value", ()) else spec.absent_chunks
+    return "fill" if field.means_missing(fill) else spec.absent_chunks
 
 
 def _layout(features: list[Field], rows: Mapping[str, int], row_bytes: int) -> Layout:

@@ -1,0 +1,130 @@
+"""New stores of rows by features. A store appears whole or not at all, and replaces nothing unasked."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from math import prod
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from dclust.data.objects import MARKERS
+from dclust.data.storage import Location, explained, is_url, join, object_store, resolve, zarr_store
+from dclust.data.writing import consolidate, create_array, put_array
+from dclust.engine.layout import Layout
+from dclust.errors import InputError
+
+Batch = Mapping[str, np.ndarray]  # some rows of `data`, and perhaps of `truth` and `ids`
+
+_CHUNK_BYTES = 4 * 2**20
+
+
+def check_target(location: Location, force: bool) -> None:
+    location = resolve(location)
+    if location.endswith(".zip"):
+        raise InputError(f"{location}: a new store is a directory or a URL. Zip it afterwards.")
+    if is_url(location):
+        with explained(location):
+            found = object_store(location).list_with_delimiter()
+        names = [*found["common_prefixes"], *(meta["path"] for meta in found["objects"])]
+    elif Path(location).is_file():
+        raise InputError(f"{location} is a file. Choose another place for the store.")
+    else:
+        names = [path.name for path in Path(location).glob("*")]
+    if names and not set(names) & set(MARKERS):
+        raise InputError(f"{location} exists and is not a Zarr store, so even --force does not replace it.")
+    if names and not force:
+        raise InputError(f"The store {location} exists. Choose another place, or replace it with --force.")
+
+
+def write_store(
+    location: Location,
+    batches: Iterable[Batch],
+    n_rows: int,
+    feature_names: Sequence[str] | None = None,
+    force: bool = False,
+    attributes: Mapping[str, Any] | None = None,
+) -> None:
+    """Holds one batch and one chunk at a time."""
+    import zarr
+
+    location = resolve(location)
+    check_target(location, force)
+    with (_staged_remotely if is_url(location) else _staged_locally)(location) as staging:
+        group = zarr.create_group(zarr_store(staging, read_only=False), attributes=dict(attributes or {}))
+        arrays: dict[str, Any] = {}
+        waiting: list[Batch] = []
+        done = n_waiting = 0
+        for batch in batches:
+            arrays = arrays or _create_arrays(group, batch, n_rows)
+            waiting.append(batch)
+            n_waiting += len(batch["data"])
+            ready = (
+                n_waiting if done + n_waiting == n_rows else n_waiting - n_waiting % arrays["data"].chunks[0]
+            )
+            if ready and done + ready <= n_rows:
+                joined = {name: np.concatenate([part[name] for part in waiting]) for name in arrays}
+                for name, values in joined.items():
+                    arrays[name][done : done + ready] = values[:ready]
+                waiting = [{name: values[ready:] for name, values in joined.items()}]
+                done, n_waiting = done + ready, n_waiting - ready
+        if done != n_rows or n_waiting:
+            raise InputError("The file changed while it was being read. Nothing was stored.")
+        if feature_names is not None:
+            put_array(group, "feature", ["feature"], np.array(feature_names, object))
+        consolidate(group)
+
+
+def _create_arrays(group: Any, batch: Batch, n_rows: int) -> dict[str, Any]:
+    row_bytes = prod(batch["data"].shape[1:]) * batch["data"].itemsize
+    step = min(Layout.over((n_rows,), (1,), row_bytes).block_rows, max(1, _CHUNK_BYTES // row_bytes))
+    arrays = {}
+    for name, values in batch.items():
+        rest = values.shape[1:]
+        dims = (
+            ["row", "feature"][: values.ndim] if values.ndim < 3 else [f"dim_{n}" for n in range(values.ndim)]
+        )
+        arrays[name] = create_array(group, name, dims, (n_rows, *rest), values.dtype, (step, *rest))
+    return arrays
+
+
+@contextmanager
+def _staged_locally(location: str) -> Iterator[str]:
+    target = Path(location).resolve()
+    staging, old = (target.with_name(f".{target.name}.{kind}-{uuid4().hex[:8]}") for kind in ("new", "old"))
+    try:
+        staging.mkdir(parents=True)
+    except OSError as error:
+        raise InputError(f"Cannot create {location}: {error.strerror}.") from None
+    try:
+        yield str(staging)
+        if target.exists():
+            target.rename(old)
+        staging.rename(target)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def _staged_remotely(location: str) -> Iterator[str]:
+    """Objects cannot be swapped at once, so the root's metadata goes first and comes last."""
+    store, folder = object_store(location), f"new-{uuid4().hex[:8]}"
+
+    def keys(prefix: str | None = None) -> list[str]:
+        return sorted(
+            (meta["path"] for page in store.list(prefix) for meta in page), key=lambda k: k.count("/")
+        )
+
+    with explained(location):
+        old = keys()
+        try:
+            yield join(location, folder)
+            for key in old:
+                store.delete(key)
+            for key in reversed(keys(folder)):
+                store.copy(key, key.removeprefix(f"{folder}/"))
+        finally:
+            store.delete(keys(folder))

@@ -1,0 +1,1 @@
+"""CSV, Parquet and .npy files to Zarr, a batch at a time."""

@@ -1,0 +1,218 @@
+"""CSV, through Arrow's streaming reader: once to check every cell, and once to convert."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute, csv
+
+from dclust.data.creating import Batch
+from dclust.data.importing.dialect import ANY_NUMBER, BLANKS, PLAIN_NUMBER, Dialect, read_dialect
+from dclust.data.importing.source import Options, Source
+from dclust.engine.block import MISSING
+from dclust.errors import InputError
+
+_BLOCK_BYTES = 2**21
+_LINES_PER_BLOCK = 64  # at least, for very wide files
+_NO_TEXT = pa.scalar(None, pa.string())
+
+
+@dataclass
+class Tally:
+    """What one column holds."""
+
+    n_filled: int = 0
+    n_numbers: int = 0  # in any spelling
+    fault: tuple[int, str] | None = None  # the first cell that cannot be read as a number, with its line
+    all_integers: bool = True
+    counts_rows: bool = True  # 0, 1, 2 or 1, 2, 3 and so on
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    options: Options
+    dialect: Dialect
+
+    def batches(self) -> Iterator[tuple[np.ndarray, list[Any]]]:
+        """The line of each row that is not blank, and each column as trimmed text."""
+        dialect = self.dialect
+        skipped: list[Any] = []
+        ragged: list[Any] = []
+
+        def judge(row: Any) -> str:
+            (ragged if row.text.replace(dialect.delimiter, "").strip() else skipped).append(row)
+            return "error" if ragged else "skip"
+
+        keys = [str(number) for number in range(len(dialect.names))]
+        reading = csv.ReadOptions(
+            use_threads=False,  # or a faulty row has no number
+            block_size=max(_BLOCK_BYTES, _LINES_PER_BLOCK * dialect.longest_line),
+            skip_rows=dialect.data_line,
+            column_names=keys,
+            encoding=self.options.encoding or "utf8",
+        )
+        parsing = csv.ParseOptions(
+            delimiter=dialect.delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=judge,
+        )
+        converting = csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()))
+        done = 0
+        try:
+            for batch in csv.open_csv(self.path, reading, parsing, converting):
+                lines = np.arange(done, done + len(batch)) + dialect.data_line + 1
+                gaps = np.array([row.number - n for n, row in enumerate(skipped)])
+                lines += gaps.searchsorted(lines, "right")
+                columns = [compute.utf8_trim_whitespace(column) for column in batch.columns]
+                filled = np.logical_or.reduce([compute.binary_length(c).to_numpy() > 0 for c in columns])
+                yield lines[filled], columns if filled.all() else [c.filter(filled) for c in columns]
+                done += len(batch)
+        except pa.ArrowInvalid as error:
+            if ragged:
+                raise InputError(
+                    f"Line {ragged[0].number} of {self.path} has {ragged[0].actual_columns} cells, but the "
+                    f"table has {len(keys)}: {ragged[0].text[:60]!r}. Mend or remove it, or set --delimiter."
+                ) from None
+            raise UnicodeError(str(error)) if "UTF8" in str(error) else error from None
+
+    def spelled_plainly(self, column: Any) -> Any:
+        """With blanks as nulls, a decimal point, and no grouping."""
+        blanks = pa.array([*BLANKS, *(self.options.missing or ())])
+        if compute.any(blank := compute.is_in(column, blanks)).as_py():
+            column = compute.if_else(blank, _NO_TEXT, column)
+        if mark := self.options.thousands:
+            group = "[ \u00a0\u202f]" if mark == " " else re.escape(mark)
+            grouped = compute.match_substring_regex(
+                column, rf"^[-+]?\d{{1,3}}({group}\d{{2,3}})*{group}\d{{3}}(\D|$)"
+            )
+            column = compute.if_else(grouped, compute.replace_substring_regex(column, group, ""), column)
+        if self.dialect.decimal == ",":
+            # A point must not then pass for a decimal mark.
+            column = compute.replace_substring(compute.replace_substring(column, ".", "!"), ",", ".")
+        return column
+
+    def tally(self, tally: Tally, lines: np.ndarray, column: Any, n_before: int) -> None:
+        plain = self.spelled_plainly(column)
+        n_filled = len(plain) - plain.null_count
+        tally.n_filled += n_filled
+        try:
+            values = plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            readable = compute.match_substring_regex(plain, f"^({PLAIN_NUMBER})$")
+            numbers = compute.or_(readable, compute.match_substring_regex(column, f"^({ANY_NUMBER})$"))
+            tally.n_numbers += compute.sum(numbers).as_py()
+            at = compute.index(readable, False).as_py()
+            tally.fault = tally.fault or (int(lines[at]), column[at].as_py())
+            self._check_quotes(lines, column)
+            return
+        tally.n_numbers += n_filled
+        known = values[~np.isnan(values)]
+        tally.all_integers &= bool((known == np.round(known)).all() and (abs(known) < 2**53).all())
+        tally.counts_rows &= bool(
+            np.isin(values - np.arange(len(values)) - n_before, (0, 1)).all() and (np.diff(values) == 1).all()
+        )
+
+    def _check_quotes(self, lines: np.ndarray, column: Any) -> None:
+        """A quote that is never closed swallows the rows after it, and no reader can tell."""
+        gap, n_gaps = re.escape(self.dialect.delimiter), min(len(self.dialect.names) - 1, 100)
+        holds_row = rf"[\r\n]([^\r\n{gap}]*{gap}){{{n_gaps}}}"
+        both = compute.and_(
+            *(compute.match_substring_regex(column, p) for p in (holds_row, rf"\d{gap}|{gap}-?\d"))
+        )
+        if (at := compute.index(both, True).as_py()) >= 0:
+            raise InputError(f"Line {lines[at]} of {self.path} opens a quote that runs over the next rows.")
+
+    def converted(self, taken: list[int], extras: dict[str, tuple[int, bool]]) -> Iterator[Batch]:
+        for lines, columns in self.batches():
+            data = np.empty((len(taken), len(lines)))
+            for plane, number in zip(data, taken, strict=True):
+                plane[:] = self.spelled_plainly(columns[number]).cast(pa.float64())
+            batch = {"data": data.T}
+            for role, (number, as_integers) in extras.items():
+                if as_integers:
+                    values = np.asarray(self.spelled_plainly(columns[number]).cast(pa.float64()))
+                    batch[role] = np.nan_to_num(values, nan=MISSING).astype(np.int64)
+                else:
+                    batch[role] = columns[number].to_numpy(zero_copy_only=False)
+            yield batch
+
+
+def csv_source(path: Path, options: Options) -> Source:
+    file = TextFile(path, options, read_dialect(path, options))
+    names = _distinct(file.dialect.names)
+    roles, tallies, n_rows = options.roles(names), [Tally() for _ in names], 0
+    padded_ids = False
+    last: list[Any] = []
+    for lines, columns in file.batches():
+        for name, tally, column in zip(names, tallies, columns, strict=True):
+            file.tally(tally, lines, column, n_rows)
+            if roles.get(name) == "ids":
+                padded_ids |= bool(
+                    compute.any(compute.match_substring_regex(column, r"^0\d|^$|[^-\d]")).as_py()
+                )
+        n_rows += len(lines)
+        last = [lines[-1], *(column[-1].as_py() for column in columns)] if len(lines) else last
+    if last and re.fullmatch(r"(?i)(grand )?totals?:?", next(filter(None, last[1:]))):
+        raise InputError(f"Line {last[0]} of {path} is a row of totals, not of data. Remove it.")
+
+    taken, left, extras, notes = [], {}, {}, list(file.dialect.notes)
+    for number, (name, tally) in enumerate(zip(names, tallies, strict=True)):
+        if (role := roles.get(name)) == "drop":
+            left[name] = "--drop"
+        elif role is not None:
+            extras[role] = (
+                number,
+                not tally.fault and tally.all_integers and not (role == "ids" and padded_ids),
+            )
+        elif not tally.n_filled:
+            left |= {name: "empty"} if file.dialect.names[number] else {}
+        elif tally.fault and 2 * tally.n_numbers < tally.n_filled:
+            some = f", though {tally.n_numbers:,} of {tally.n_filled:,} cells are numbers" * (
+                tally.n_numbers > 0
+            )
+            left[name] = f"text, such as {tally.fault[1][:30]!r}{some}"
+        elif number == 0 and not file.dialect.names[0] and tally.all_integers:
+            left[name] = "row numbers under no name"
+        elif tally.fault:
+            raise _bad_cell(file, name, *tally.fault)
+        else:
+            taken.append(number)
+            if tally.counts_rows and n_rows > 3:
+                notes.append(
+                    f"The column {name!r} only counts the rows. --ids or --drop keeps it out of data."
+                )
+            if tally.n_filled < n_rows:
+                notes.append(f"The column {name!r} is blank in {n_rows - tally.n_filled:,} of the rows.")
+    chosen = [names[number] for number in taken]
+    return Source((n_rows, len(taken)), partial(file.converted, taken, extras), chosen, chosen, left, notes)
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A name that is blank or repeats gains its column's number."""
+    counts = Counter(names)
+    return [
+        name if name and counts[name] == 1 else f"{name or 'x'}{'.' * bool(name)}{n}"
+        for n, name in enumerate(names)
+    ]
+
+
+def _bad_cell(file: TextFile, name: str, line: int, cell: str) -> InputError:
+    if re.fullmatch(ANY_NUMBER, cell):
+        remedy = (
+            f"The decimal mark was taken to be {file.dialect.decimal!r}. Set --decimal or --thousands, "
+            "or save the column as plain numbers"
+        )
+    else:
+        remedy = f"Mend the cell, or give --missing {cell[:40]!r} if it stands for no value"
+    return InputError(
+        f"Line {line} of {file.path} has {cell[:40]!r} in the column {name!r}, which otherwise holds "
+        f"numbers. {remedy}, or leave the column out with --drop {name!r}."
+    )

@@ -1,0 +1,234 @@
+"""What a store holds, and a job to start from."""
+
+import json
+import posixpath
+import re
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from dclust.data.catalogue import StoreCatalogue, listed
+from dclust.data.fields import Field
+from dclust.data.opening import open_table
+from dclust.data.storage import Location, resolve
+from dclust.errors import InputError
+
+_BANDS = re.compile(r"(?i)c|bands?|channels?|wavelengths?|features?|variables?|components?|dims?|embedding.*")
+_SPACE = re.compile(r"(?i)[xyz]|r?lat(itude)?|r?lon(gitude)?|easting|northing")
+_NOT_MEASURED = re.compile(r"(?i)(.*[_/])?(flags?|mask|qa|qc|quality|scl|weights?|area|bnds|bounds)(_.*)?")
+_ROLES = {"truth": ("truth", "labels", "label", "classes", "class", "target"), "ids": ("ids", "id")}
+_CLUSTERS = 8
+_COMPONENTS = 50
+_EMBEDDING_WIDTH = 64
+_SAMPLED_SIDE = 512
+_INSPECTED_SHARDS = 256
+
+
+@dataclass
+class Inspection:
+    location: str
+    arrays: list[dict[str, Any]]
+    notes: list[str]
+    job: dict[str, Any] | None = None
+
+    def text(self) -> str:
+        """Valid TOML: the listing is its opening comment."""
+        table = [["array", "dimensions", "type", "chunks", ""], *map(_listing_row, self.arrays)]
+        table = [[_one_line(cell) for cell in row] for row in table]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        listing = ["  ".join(map(str.ljust, row, widths)) for row in table]
+        lines = [f"# {_one_line(line)}".rstrip() for line in (self.location, "", *listing, "", *self.notes)]
+        for section, content in (self.job or {}).items():
+            for keys in content if isinstance(content, list) else [content]:
+                lines += ["", f"[[{section}]]" if isinstance(content, list) else f"[{section}]"]
+                lines += [f"{key} = {_toml(value)}" for key, value in keys.items()]
+        return "\n".join(lines)
+
+
+def inspect_store(location: Location) -> Inspection:
+    """Its `job` is None if nothing can be clustered, and its last note then says why."""
+    catalogue = StoreCatalogue(resolve(location))
+    found, arrays = {}, []
+    for name in catalogue.names:
+        try:
+            found[name] = catalogue.field(name, "array")
+            arrays.append(_facts(found[name]))
+        except InputError as error:
+            arrays.append({"name": name or "data", "unreadable": str(error)})
+    inspection = Inspection(catalogue.title, arrays, [])
+    data = [found[name] for name in catalogue.data_names() if name in found]
+    try:
+        usable = [field for field in data if field.is_numeric and field.shape and all(field.shape)]
+        if not usable:
+            reasons = [array["unreadable"] for array in arrays if "unreadable" in array]
+            kinds = listed([f"{array['name']} ({array['dtype']})" for array in arrays if "dtype" in array])
+            raise InputError(
+                reasons[0] if reasons and not data else f"It holds no array of numbers, but {kinds}."
+            )
+        inspection.job = _job(catalogue, usable, data, inspection.notes)
+    except InputError as error:
+        inspection.notes.append(f"Nothing in {catalogue.title} can be clustered. {error}")
+    return inspection
+
+
+def _facts(field: Field) -> dict[str, Any]:
+    encoding, dtype = getattr(field.array, "encoding", None), field.array.dtype
+    return {
+        "name": field.name,
+        "dimensions": field.sizes,
+        "dtype": "categories"
+        if field.categories is not None
+        else "text"
+        if dtype.kind in "OSU"
+        else str(dtype),
+        "chunks": list(encoding.chunk_shape) if encoding else None,
+        "shards": list(encoding.object_shape) if encoding and encoding.index_codec else None,
+        "missing": np.ravel(field.attrs.get("missing_value", ())).tolist(),
+        "about": ", ".join(str(field.attrs[key]) for key in ("long_name", "units") if key in field.attrs),
+    }
+
+
+def _listing_row(array: dict[str, Any]) -> list[str]:
+    if "unreadable" in array:
+        return [array["name"], "", "", "", array["unreadable"][:120]]
+    chunks = " in ".join(" x ".join(map(str, shape)) for shape in (array["chunks"], array["shards"]) if shape)
+    dims = ", ".join(f"{dim}: {size}" for dim, size in array["dimensions"].items())
+    remarks = [array["about"][:60], *(f"missing: {value:g}" for value in array["missing"])]
+    return [
+        array["name"],
+        dims,
+        array["dtype"],
+        "sparse" if array["chunks"] is None else chunks,
+        "; ".join(filter(None, remarks)),
+    ]
+
+
+def _job(
+    catalogue: StoreCatalogue, usable: list[Field], data: list[Field], notes: list[str]
+) -> dict[str, Any]:
+    by_name = {field.name: field for field in usable}
+    if catalogue.is_anndata:
+        chosen = [by_name.get("obsm/X_pca") or by_name.get("X") or max(usable, key=_size)]
+        features = list(chosen[0].dims[1:])
+        if classes := [f.name for f in data if f.categories is not None and f.dims == ("obs",)]:
+            notes.append(
+                f"To compare the clusters with known labels, set truth to one of: {listed(classes)}."
+            )
+    else:
+        chosen = _measurements(catalogue, usable, notes)
+        features = _feature_dims(chosen)
+    names = [field.name for field in chosen]
+    keys: dict[str, Any] = {"array": names if len(names) > 1 else names[0], "features": features}
+    if catalogue.names == [""]:
+        del keys["array"]
+    rows = {dim: size for dim, size in chosen[0].sizes.items() if dim not in features}
+    for role, usual in _ROLES.items():
+        for other in data:
+            fits = other.sizes == rows or (other.shape == tuple(rows.values()) and not other.named)
+            if other.name in usual and other.name not in names and fits:
+                keys.setdefault(role, other.name)
+    keys |= _about_fill(chosen, notes)
+    n_rows, n_features = open_table(catalogue.title, **keys).shape
+    name = re.sub(r"(\.ome|\.zarr|\.zip)+$", "", posixpath.basename(catalogue.title))
+    job = {
+        "input": {"store": catalogue.title, **keys},
+        "step": _steps(catalogue, chosen[0], n_rows, n_features),
+    }
+    notes.append(
+        f"This job clusters {n_rows:,} rows of {n_features:,} features. Its n_clusters is only a start."
+    )
+    evaluate = {"evaluate": {"metrics": ["silhouette", "adjusted_rand"]}} if "truth" in keys else {}
+    return job | evaluate | {"output": {"store": f"out/{name}"}}
+
+
+def _size(field: Field) -> int:
+    return prod(field.shape)
+
+
+def _measurements(catalogue: StoreCatalogue, usable: list[Field], notes: list[str]) -> list[Field]:
+    """The largest array, with those on the same dimensions if they make up a data set."""
+    images = catalogue.ome("").get("multiscales", [])[:1]
+    levels = [level.get("path") for image in images for level in image.get("datasets", ())]
+
+    def is_measured(field: Field) -> bool:
+        is_role = any(field.name in usual for usual in _ROLES.values())
+        is_flags = any(key.startswith("flag_") for key in field.attrs)
+        return not (is_role or is_flags or _NOT_MEASURED.fullmatch(field.name))
+
+    candidates = [f for f in usable if f.name in levels] or list(filter(is_measured, usable)) or usable
+    largest = max(candidates, key=_size)
+    folder = posixpath.dirname(largest.name)
+    alike = [f for f in candidates if f.sizes == largest.sizes and posixpath.dirname(f.name) == folder]
+    if not largest.named or len(alike) == 1:
+        return [largest]
+    present = [_present_share(field) for field in alike]
+    chosen = [field for field, share in zip(alike, present, strict=True) if 2 * share >= np.median(present)]
+    if gappy := [field.name for field in alike if field not in chosen]:
+        notes.append(f"Left out for their gaps, since a row needs every feature: {listed(gappy)}.")
+    return chosen
+
+
+def _present_share(field: Field) -> float:
+    """In a window at the middle of the last two dimensions."""
+    sides = [1] * (len(field.dims) - 2) + [_SAMPLED_SIDE] * min(2, len(field.dims))
+    starts = [max(0, (size - side) // 2) for size, side in zip(field.shape, sides, strict=True)]
+    window = {dim: slice(at, at + side) for dim, at, side in zip(field.dims, starts, sides, strict=True)}
+    return float(np.isfinite(field.values(window)).mean())
+
+
+def _feature_dims(chosen: list[Field]) -> list[Any]:
+    sizes = chosen[0].sizes
+    if len(sizes) == 1:
+        return []
+    if not chosen[0].named:
+        return [len(sizes) - 1 - (int(np.argmin(chosen[0].shape[::-1])) if len(sizes) > 2 else 0)]
+    if bands := [dim for dim in sizes if _BANDS.fullmatch(dim)]:
+        return bands[-1:]
+    others = [dim for dim, size in sizes.items() if not _SPACE.fullmatch(dim) and size > 1]
+    if len(chosen) > 1 or not others:
+        return []
+    return [others[-1] if len(sizes) == 2 else min(others, key=sizes.__getitem__)]
+
+
+def _about_fill(chosen: list[Field], notes: list[str]) -> dict[str, Any]:
+    keys = {}
+    for field in chosen:
+        for part in field.array.parts:
+            fill = part.encoding.fill
+            if field.means_missing(fill):
+                continue
+            if part.has_absent_chunks(_INSPECTED_SHARDS):
+                keys["absent_chunks"] = "fill"
+                notes.append(
+                    f"Some chunks of {field.name} are absent, and the job reads them as {fill}. "
+                    'If they were never written, set absent_chunks = "missing".'
+                )
+            if fill != 0 or (field.named and part.encoding.metadata.zarr_format == 2 and part is field.array):
+                notes.append(
+                    f"{field.name} has the fill value {fill}. If that marks gaps, set nodata = {fill}."
+                )
+    return keys
+
+
+def _steps(catalogue: StoreCatalogue, first: Field, n_rows: int, n_features: int) -> list[dict[str, Any]]:
+    kmeans: dict[str, Any] = {"use": "kmeans", "n_clusters": max(1, min(_CLUSTERS, n_rows // 2))}
+    pca = [{"use": "pca", "n_components": _COMPONENTS}] if min(n_rows, n_features) > 2 * _COMPONENTS else []
+    if catalogue.is_anndata:
+        counts = [{"use": "log"}] if first.array.dtype.kind in "iu" else []
+        return [kmeans] if first.name == "obsm/X_pca" else [*counts, *pca, kmeans]
+    if "embed" in first.name.lower():
+        return [kmeans | {"metric": "cosine"}]
+    # Many columns of one array are pixels, spectra or embeddings, which share a unit.
+    return [kmeans] if n_features >= _EMBEDDING_WIDTH else [{"use": "standardize"}, kmeans]
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def _toml(value: Any) -> str:
+    """JSON's strings, numbers and lists are TOML's too, once what cannot be printed is escaped."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
