@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 # Names load on first use, because start-up is half of a short job.
 _HOMES = {entry.class_name: entry.module for entry in ALGORITHMS.values()} | {
     "Table": "dclust.data.table",
+    "choose_k": "dclust.algorithms.choose_k",
     "open_table": "dclust.data.opening",
 }
 _SUBMODULES = ("metrics",)

@@ -143,8 +143,11 @@ class Labeller(Estimator):
 
     def _fit_blocks(self, blocks: Blocks) -> Blocks:
         blocks = super()._fit_blocks(blocks)
-        self.labels_ = map_rows(self.labelled(blocks, training=True), Output(_labels, np.int32))
+        self._label_training_rows(blocks)
         return blocks
+
+    def _label_training_rows(self, blocks: Blocks) -> None:
+        self.labels_ = map_rows(self.labelled(blocks, training=True), Output(_labels, np.int32))
 
     def predict(self, X: Any) -> Any:
         """Each row's cluster, or -2 for a row with missing values."""

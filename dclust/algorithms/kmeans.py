@@ -15,6 +15,7 @@ from dclust.algorithms.parameters import ClusterCount, Count, NonNegative, Seed,
 from dclust.engine.blocks import Blocks
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, together
+from dclust.engine.sampling import Sample
 from dclust.kernels.nearest import Centres
 
 _PLAIN = Stop(300, tol=1e-4)
@@ -69,6 +70,9 @@ class KMeans(BaseKMeans):
         if self.metric == "cosine":
             blocks = keep(in_metric(blocks, self.metric))
         starts, stop = yield from self._starts(blocks)
+        yield from self._converge(blocks, starts, stop)
+
+    def _converge(self, blocks: Blocks, starts: list[np.ndarray], stop: Stop) -> Fit[None]:
         runs = yield from together(self._finish(blocks, points, stop) for points in starts)
         solution, members = min(runs, key=lambda run: run[1].inertia)
         self._record(solution.centres.points, members.inertia, blocks.dtype)
@@ -81,15 +85,21 @@ class KMeans(BaseKMeans):
         if not searches and not isinstance(self.init, str):
             return [self._given_start(blocks.n_features)], self._stop(False)
         rng = generator(self.random_state)
-        n_starts = (1 if searches or self.init != "random" else 10) if self.n_init == "auto" else self.n_init
         size = (last_sample_size if searches else sample_size)(blocks, self.n_clusters)
         sample, n_rows = yield from weighted_sample(blocks, size, self.n_clusters, rng)
         if not searches:
+            n_starts = (10 if self.init == "random" else 1) if self.n_init == "auto" else self.n_init
             return [self._drawn_start(sample, rng) for _ in range(n_starts)], self._stop(False)
+        points, is_large = self._search(sample, n_rows, size, rng)
+        return [points], self._stop(is_large)
+
+    def _search(
+        self, sample: Sample, n_rows: int, size: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, bool]:
+        """Centres from a sample of about `size` rows, and whether it can stand in for all the rows."""
+        n_starts = 1 if self.n_init == "auto" else self.n_init
         is_large = len(sample) < n_rows and size >= _LARGE_ROWS_PER_CENTRE * self.n_clusters
-        return [search(sample, self.n_clusters, n_starts, self.metric, rng, self._earlier)], self._stop(
-            is_large
-        )
+        return search(sample, self.n_clusters, n_starts, self.metric, rng, self._earlier), is_large
 
     def _stop(self, is_large: bool) -> Stop:
         if isinstance(self.init, str) and self.init == "auto" and self.max_iter is None and self.tol is None:

@@ -13,8 +13,8 @@ import numpy as np
 
 from dclust.engine.block import Block
 from dclust.errors import InputError
-from dclust.kernels.contingency import count_cells, expected_information
-from dclust.metrics.labels import encode, integer_range, is_dense, is_labelled, unite
+from dclust.kernels.labels import count_cells, expected_information
+from dclust.metrics.labels import encode, integer_range, is_dense, is_labelled, native_dtype, unite
 
 AVERAGES: dict[str, Callable[[float, float], float]] = {
     "arithmetic": lambda a, b: (a + b) / 2,
@@ -152,18 +152,14 @@ def _distinct_pairs(truth: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, 
     down, across = integer_range(truth), integer_range(labels)
     if down and across and is_dense((down.stop - down.start) * (across.stop - across.start), len(truth)):
         table = np.zeros((len(down), len(across)), np.int64)
-        count_cells(_native(truth), down.start, _native(labels), across.start, table)
+        truth, labels = (np.ascontiguousarray(each, native_dtype(each)) for each in (truth, labels))
+        count_cells(truth, down.start, labels, across.start, table)
         i, j = np.nonzero(table)
         return i + down.start, j + across.start, table[i, j]
     both = is_labelled(truth) & is_labelled(labels)
     (classes, i), (clusters, j) = encode(truth[both]), encode(labels[both])
-    cells, counts = np.unique(i * len(clusters) + j, return_counts=True)
+    cells, counts = np.unique(i.astype(np.int64) * len(clusters) + j, return_counts=True)
     return classes[cells // len(clusters)], clusters[cells % len(clusters)], counts
-
-
-def _native(labels: np.ndarray) -> np.ndarray:
-    """One of two dtypes, so that few kernels are compiled."""
-    return np.ascontiguousarray(labels, np.int32 if np.can_cast(labels.dtype, np.int32) else np.int64)
 
 
 def _pairs_within(sizes: np.ndarray) -> int:

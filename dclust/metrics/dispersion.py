@@ -10,7 +10,9 @@ import numpy as np
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
-from dclust.kernels.dispersion import add_distances, cluster_moments
+from dclust.kernels.cluster_sums import cluster_sums
+from dclust.kernels.labels import last_rows
+from dclust.kernels.nearest import distances_to
 from dclust.kernels.pairwise import squared_distances
 from dclust.metrics.labels import UndefinedScore, codes_among, encode, labelled_rows, unite
 
@@ -21,18 +23,24 @@ _MAX_CELLS = 2**20
 @dataclass(frozen=True)
 class Dispersion:
     labels: np.ndarray  # distinct, in order
-    sizes: np.ndarray
+    sizes: np.ndarray  # counts of rows, or sums of weights
     means: np.ndarray  # (clusters, features) float64
     scatters: np.ndarray  # sums of squared distances to the mean
 
     @classmethod
-    def of(cls, rows: np.ndarray, labels: np.ndarray) -> Self:
+    def of(cls, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> Self:
         distinct, codes = encode(labels)
-        return cls(distinct, *cluster_moments(rows, codes, len(distinct)))
+        # Sums are taken about a row of each cluster, so that a distant cluster keeps its precision.
+        origins = rows[last_rows(codes, len(distinct))].astype(np.float64)
+        sums = cluster_sums(rows, weights, codes, origins)
+        sizes = sums[:, -1].astype(np.int64 if weights is None else np.float64)
+        shifts = sums[:, :-2] / sizes[:, None]
+        scatters = sums[:, -2] - sizes * np.einsum("ij,ij->i", shifts, shifts)
+        return cls(distinct, sizes, origins + shifts, np.maximum(scatters, 0))
 
     def merge(self, other: Self) -> Self:
         labels, mine, theirs = unite(self.labels, other.labels)
-        sizes, scatters = np.zeros(len(labels), np.int64), np.zeros(len(labels))
+        sizes, scatters = np.zeros(len(labels), self.sizes.dtype), np.zeros(len(labels))
         means = np.zeros((len(labels), self.means.shape[1]))
         sizes[mine], means[mine], scatters[mine] = self.sizes, self.means, self.scatters
         gaps = other.means - means[theirs]
@@ -57,7 +65,7 @@ class Dispersion:
     def between(self) -> float:
         """What the inertia of a single cluster would add."""
         offsets = self.means - self.means[0]
-        offsets -= self.sizes @ offsets / self.n_rows
+        offsets -= self.sizes @ offsets / self.sizes.sum()
         return float(self.sizes @ np.einsum("ij,ij->i", offsets, offsets))
 
     def calinski_harabasz(self) -> float:
@@ -83,6 +91,11 @@ def dispersion_of(column: str, block: Block) -> Dispersion | None:
     return Dispersion.of(block.rows, block.columns[column]) if len(block) else None
 
 
+def weighted_dispersion_of(column: str, block: Block) -> Dispersion | None:
+    block = labelled_rows(block.where(np.asarray(block.weights) > 0), column)
+    return Dispersion.of(block.rows, block.columns[column], block.weights) if len(block) else None
+
+
 def davies_bouldin(blocks: Blocks, column: str, clusters: Dispersion) -> Fit[float]:
     """One more pass. Clusters with the same mean are not compared, as in scikit-learn."""
     clusters.require_clusters("Davies-Bouldin score")
@@ -97,6 +110,5 @@ def davies_bouldin(blocks: Blocks, column: str, clusters: Dispersion) -> Fit[flo
 
 def _distances_to_means(column: str, clusters: Dispersion, block: Block) -> np.ndarray:
     block = labelled_rows(block, column)
-    sums = np.zeros(len(clusters.labels))
-    add_distances(block.rows, codes_among(clusters.labels, block.columns[column]), clusters.means, sums)
-    return sums
+    codes = codes_among(clusters.labels, block.columns[column])
+    return np.bincount(codes, np.sqrt(distances_to(block.rows, clusters.means, codes)), len(clusters.labels))

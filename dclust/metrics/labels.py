@@ -4,6 +4,7 @@ import numpy as np
 
 from dclust.engine.block import MISSING, Block
 from dclust.errors import InputError
+from dclust.kernels.labels import last_rows
 
 _SMALL_RANGE = 2**16
 
@@ -36,28 +37,38 @@ def integer_range(labels: np.ndarray) -> range | None:
     return range(int(labels.min()), int(labels.max()) + 1)
 
 
+def native_dtype(labels: np.ndarray) -> type:
+    """For integer labels: one of only two, so that few kernels are compiled."""
+    return np.int32 if np.can_cast(labels.dtype, np.int32) else np.int64
+
+
 def is_dense(n_cells: int, n_rows: int) -> bool:
     """Whether counting into a table of this size beats sorting or hashing the rows."""
     return n_cells <= max(_SMALL_RANGE, 2 * n_rows)
 
 
 def encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct labels in order, and each row's code."""
+    """The distinct labels in order, and each row's code as int32."""
     span = integer_range(labels) if len(labels) else None
     if span is not None and is_dense(span.stop - span.start, len(labels)):
-        offsets = np.subtract(labels, span.start, dtype=np.int64)
-        seen = np.zeros(len(span), bool)
-        seen[offsets] = True
-        return np.flatnonzero(seen) + span.start, offsets if seen.all() else (np.cumsum(seen) - 1)[offsets]
+        offsets = np.subtract(labels, span.start, dtype=native_dtype(labels))
+        offsets = offsets.astype(np.int32, copy=False)
+        seen = last_rows(offsets, len(span)) >= 0
+        codes = offsets if seen.all() else (np.cumsum(seen, dtype=np.int32) - 1)[offsets]
+        return np.flatnonzero(seen) + span.start, codes
     if labels.dtype.kind not in "OTUS":
-        return np.unique(labels, return_inverse=True)
+        distinct, codes = np.unique(labels, return_inverse=True)
+        return distinct, codes.astype(np.int32)
 
     from pandas import factorize
 
     codes, found = factorize(labels)
     # A plain dtype, which a checkpoint can store and which sorts quickly.
-    distinct, places = np.unique(np.array(found.tolist()), return_inverse=True)
-    return distinct, places[codes]
+    plain = [
+        label.decode(errors="backslashreplace") if isinstance(label, bytes) else label for label in found
+    ]
+    distinct, places = np.unique(np.array(plain), return_inverse=True)
+    return distinct, places.astype(np.int32)[codes]
 
 
 def codes_among(known: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -66,7 +77,7 @@ def codes_among(known: np.ndarray, labels: np.ndarray) -> np.ndarray:
     places = np.searchsorted(known, distinct)
     if not np.array_equal(known.take(places, mode="clip"), distinct):
         raise InputError("The labels changed between two passes over them; compute or store them first.")
-    return codes if len(distinct) == len(known) else places[codes]
+    return codes if len(distinct) == len(known) else places.astype(np.int32)[codes]
 
 
 def unite(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -118,7 +118,7 @@ def assemble_band(clusters: Dispersion, cut: Cut, picked: list[tuple[np.ndarray,
 def _silhouette(column: str, clusters: Dispersion, band: Band, block: Block) -> list[tuple[Any, ...]]:
     block = labelled_rows(block, column)
     codes = codes_among(clusters.labels, block.columns[column])
-    return [(block.positions(), codes.astype(np.int32), *sums_over_band(clusters, band, block, codes))]
+    return [(block.positions(), codes, *sums_over_band(clusters, band, block, codes))]
 
 
 def sums_over_band(clusters: Dispersion, band: Band, block: Block, codes: np.ndarray) -> Sums:

@@ -1,10 +1,19 @@
-"""Counting pairs of labels, and the mutual information that chance alone would give."""
+"""Finding and counting labels, and the mutual information that chance alone would give."""
 
 import numpy as np
 
 from dclust.kernels.compile import kernel
 
 _NEGLIGIBLE = 1e-17
+
+
+@kernel
+def last_rows(codes: np.ndarray, n_codes: int) -> np.ndarray:
+    """The last row that has each code, or -1."""
+    rows = np.full(n_codes, -1)
+    for row in range(len(codes)):
+        rows[np.uintp(codes[row])] = row
+    return rows
 
 
 @kernel

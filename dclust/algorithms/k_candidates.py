@@ -1,0 +1,135 @@
+"""One estimator fitted and scored at several numbers of clusters, in shared passes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from dclust.algorithms.base import Cost
+from dclust.algorithms.centres import Metric, in_metric
+from dclust.algorithms.coreset import weighted_sample
+from dclust.algorithms.kmeans import KMeans
+from dclust.algorithms.kmeans_search import last_sample_size
+from dclust.algorithms.parameters import generator
+from dclust.engine.block import Block
+from dclust.engine.blocks import Blocks
+from dclust.engine.memory import keep
+from dclust.engine.passes import Fit, reduce, together
+from dclust.engine.sampling import MAX_SAMPLE_BYTES
+from dclust.metrics.dispersion import Dispersion, weighted_dispersion_of
+from dclust.metrics.scoring import Scores, Scoring
+
+# What the fits that share passes may hold. It is fixed, so that a checkpoint replays under any limit.
+_BATCH_BYTES = 2**30
+_MAX_COLUMNS = 32
+
+
+@dataclass(frozen=True)
+class Candidate:
+    model: Any
+    rest: Fit[None] | None = None  # the passes that finish a draft, which only the winner is given
+
+
+def size_parameter(estimator: Any) -> str:
+    return "n_clusters" if "n_clusters" in estimator.get_params(deep=False) else "n_components"
+
+
+def with_k(estimator: Any, k: int) -> Any:
+    return clone(estimator).set_params(**{size_parameter(estimator): k})
+
+
+def metric_of(estimator: Any) -> Metric:
+    return "cosine" if getattr(estimator, "metric", None) == "cosine" else "euclidean"
+
+
+def fit_candidates(estimator: Any, blocks: Blocks, ks: Sequence[int]) -> Fit[list[Candidate]]:
+    models = [with_k(estimator, k) for k in ks]
+    if _shares_a_sample(estimator):
+        return (yield from _from_one_sample(models, blocks))
+    for batch, _ in _batches(models, blocks.layout.n_rows, blocks.n_features, blocks.dtype):
+        yield from together(model.fitting(blocks) for model in batch)
+    return [Candidate(model) for model in models]
+
+
+def fitting_cost(estimator: Any, ks: Sequence[int], n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
+    models = [with_k(estimator, k) for k in ks]
+    if _shares_a_sample(estimator):
+        costs = [model.cost(n_rows, n_features, dtype) for model in models]
+        return replace(costs[-1], task_bytes=sum(cost.task_bytes for cost in costs))
+    batches = [costs for _, costs in _batches(models, n_rows, n_features, dtype)]
+    return Cost(
+        sum(max(cost.passes for cost in costs) for costs in batches),
+        max(sum(cost.task_bytes for cost in costs) for costs in batches),
+        max(sum(cost.driver_bytes for cost in costs) for costs in batches),
+        batches[-1][-1].whole_bytes,
+    )
+
+
+def _shares_a_sample(estimator: Any) -> bool:
+    return isinstance(estimator, KMeans) and isinstance(estimator.init, str) and estimator.init == "auto"
+
+
+def _batches(models: list[Any], *shape: Any) -> Iterator[tuple[list[Any], list[Cost]]]:
+    batch: list[Any] = []
+    costs: list[Cost] = []
+    for model in models:
+        cost = model.cost(*shape)
+        if batch and sum(each.driver_bytes + each.task_bytes for each in [*costs, cost]) > _BATCH_BYTES:
+            yield batch, costs
+            batch, costs = [], []
+        batch.append(model)
+        costs.append(cost)
+    yield batch, costs
+
+
+def _from_one_sample(models: list[KMeans], blocks: Blocks) -> Fit[list[Candidate]]:
+    """Centres from a large sample are all but final, so those stay drafts until one is chosen."""
+    largest = models[-1]
+    if largest.metric == "cosine":
+        blocks = keep(in_metric(blocks, "cosine"))
+    rng, size = generator(largest.random_state), last_sample_size(blocks, largest.n_clusters)
+    sample, n_rows = yield from weighted_sample(blocks, size, largest.n_clusters, rng)
+    candidates, unfinished = [], []
+    for model in reversed(models):
+        size = last_sample_size(blocks, model.n_clusters)
+        sample = sample.thinned(size) if 1.1 * size < len(sample) and n_rows > 2 * size else sample
+        points, is_large = model._search(sample, n_rows, size, rng)
+        model.n_features_in_ = blocks.n_features
+        model._record(points, np.nan, blocks.dtype)
+        rest = model._converge(blocks, [points], model._stop(is_large))
+        candidates.append(Candidate(model, rest if is_large else None))
+        unfinished += [] if is_large else [rest]
+    yield from together(unfinished)
+    return candidates[::-1]
+
+
+def score_candidates(
+    models: Sequence[Any], blocks: Blocks, scoring: Scoring
+) -> Fit[list[tuple[Scores, Dispersion]]]:
+    """Each model's scores, and the dispersion of its clusters, which honours row weights."""
+    held_rows = 2 * (scoring.sample_size or 0) * ("silhouette" in scoring.names)
+    step = int(np.clip(MAX_SAMPLE_BYTES // max(1, held_rows * blocks.row_bytes), 1, _MAX_COLUMNS))
+    found = []
+    for start in range(0, len(models), step):
+        labelled, columns = blocks, {f"labels {i}": m for i, m in enumerate(models[start : start + step])}
+        for name, model in columns.items():
+            narrow = np.min_scalar_type(-model.n_clusters_ - 1)
+            labelled = model.labelled(labelled, training=True).then(partial(_set_aside, name, narrow))
+        labelled = in_metric(labelled, metric_of(models[0]))
+        found += yield from together(_score(labelled, replace(scoring, column=name)) for name in columns)
+    return found
+
+
+def _set_aside(column: str, dtype: np.dtype, block: Block) -> Block:
+    return block.with_column(column, block.columns["labels"].astype(dtype))
+
+
+def _score(blocks: Blocks, scoring: Scoring) -> Fit[tuple[Scores, Dispersion]]:
+    fits: list[Fit[Any]] = [reduce(blocks, scoring.summarise)]
+    if blocks.weighted:
+        fits.append(reduce(blocks, partial(weighted_dispersion_of, scoring.column)))
+    summary, *weighted = yield from together(fits)
+    return (yield from scoring.scores(blocks, summary)), weighted[0] if weighted else summary.clusters
