@@ -9,22 +9,24 @@ from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from dask.utils import format_bytes
 from sklearn.utils import Tags
 
 from dclust.algorithms.base import Clusterer, Cost, Estimator, Transformer
+from dclust.algorithms.coreset import require_rows
 from dclust.algorithms.landmarks import find_landmarks, landmark_cost
-from dclust.algorithms.neighbours import NeighbourIndex
+from dclust.algorithms.neighbours import NeighbourIndex, tree_is_faster
 from dclust.algorithms.parameters import MAX_CLUSTERS, Range, generator
-from dclust.engine.block import Block, Output
+from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.context import Resources, resources
 from dclust.engine.graphs import client_for, map_rows
 from dclust.engine.passes import Fit, count_rows, run_whole
 from dclust.errors import DclustWarning, InputError
+from dclust.kernels.nearest import Centres
 
 Landmarks = Annotated[int, Range(2, MAX_CLUSTERS)] | None
 
@@ -80,6 +82,11 @@ class Gathered(Estimator):
     def _n_gathered(self, n_rows: int) -> int:
         """How many rows or landmarks `_solve` gets, at most."""
         return min(n_rows, self.n_landmarks or n_rows)
+
+    def fit(self, X: Any, y: Any = None, **refused: Any) -> Self:  # type: ignore[override]
+        """Fit to an array, a `Table` or a Zarr path. `y` is ignored, and row weights are refused."""
+        # scikit-learn takes a parameter named `sample_weight` as a promise to honour it.
+        return super().fit(X, y, **refused)
 
     def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
         n_gathered = self._n_gathered(n_rows)
@@ -174,10 +181,22 @@ class GatheredClusterer(Gathered, Clusterer):
         self.n_clusters_ = int(self.point_values_.max(initial=-1)) + 1
 
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
-        if self.points_ is None:
-            return {}
-        index = NeighbourIndex(self.points_)
-        return {"labels": Output(partial(_nearest_values, index, self.point_values_), np.int32)}
+        return {} if self.points_ is None else {"labels": self._rule(self.points_, dtype)}
+
+    def _power(self) -> float:
+        """That of the Minkowski distance by which a point is the nearest."""
+        return 2.0
+
+    def _rule(self, points: np.ndarray, dtype: np.dtype) -> Output:
+        if self._power() != 2 or tree_is_faster(*points.shape):
+            index = NeighbourIndex(points, self._power())
+            return Output(partial(_through_index, index, self.point_values_), np.int32)
+        return Output(partial(_through_centres, Centres(points, dtype), self.point_values_), np.int32)
+
+    def _require_clusters(self, n_rows: int, n_clusters: int) -> None:
+        if self.n_landmarks is not None and self.n_landmarks < n_clusters:
+            raise InputError(f"n_landmarks={self.n_landmarks} must be at least n_clusters={n_clusters}.")
+        require_rows(n_rows, n_clusters)
 
     def labelled(self, blocks: Blocks, training: bool = False) -> Blocks:
         if training and self._training_values is not None:
@@ -215,7 +234,8 @@ def _solve(estimator: Gathered, seed: int, block: Block) -> tuple[Solution, np.n
         _check_square(*block.rows.shape)
     estimator._check_size(len(block))
     solution = estimator._solve(block.rows, block.weights, seed)
-    on_grid = block.expand(solution.values, 0)
+    # A row that is absent here and present later was set aside by the algorithm itself.
+    on_grid = block.expand(solution.values, NOISE)
     if estimator._is_precomputed():
         return solution, None, on_grid
     return solution, block.rows.copy() if solution.kept is None else block.rows[solution.kept], on_grid
@@ -228,7 +248,11 @@ def _check_square(n_rows: int, n_columns: int) -> None:
         )
 
 
-def _nearest_values(index: NeighbourIndex, values: np.ndarray, block: Block) -> np.ndarray:
+def _through_centres(centres: Centres, values: np.ndarray, block: Block) -> np.ndarray:
+    return values[centres.labels(block.rows)]
+
+
+def _through_index(index: NeighbourIndex, values: np.ndarray, block: Block) -> np.ndarray:
     return values[index.query(block.rows, 1).indices[:, 0]]
 
 

@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from dclust.algorithms.base import Cost
-from dclust.algorithms.registry import ALGORITHMS
+from dclust.algorithms.kmeans import KMeans
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
@@ -31,8 +30,8 @@ def find_landmarks(blocks: Blocks, n_landmarks: int, seed: int) -> Fit[Blocks]:
     return replace(Blocks.of(centres, sizes[sizes > 0].astype(np.float64)), in_memory=blocks.in_memory)
 
 
-def _kmeans(n_landmarks: int, seed: int) -> Any:
-    return ALGORITHMS["kmeans"].load()(n_clusters=n_landmarks, max_iter=_ITERATIONS, random_state=seed)
+def _kmeans(n_landmarks: int, seed: int) -> KMeans:
+    return KMeans(n_clusters=n_landmarks, max_iter=_ITERATIONS, random_state=seed)
 
 
 def _sizes(labels: Output, n_landmarks: int, block: Block) -> np.ndarray:

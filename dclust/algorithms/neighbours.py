@@ -1,4 +1,4 @@
-"""Exact nearest neighbours by Euclidean distance: from a tree at low dimension, else from the tile."""
+"""Exact nearest neighbours: from a tree at low dimension, else from the tile."""
 
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -12,7 +12,6 @@ from dclust.kernels.tile import Points, frame_for, pack_points
 
 # A thread is worth starting for this many multiplications.
 _PIECE_WORK = 2**26
-_PIECES_PER_THREAD = 4
 
 
 class Neighbours(NamedTuple):
@@ -25,16 +24,18 @@ class Neighbours(NamedTuple):
 class NeighbourIndex:
     """Points prepared for queries. Each process prepares its own, on first use."""
 
-    def __init__(self, points: np.ndarray) -> None:
-        self.points = np.ascontiguousarray(points)
+    def __init__(self, points: np.ndarray, power: float = 2) -> None:
+        """Any Minkowski `power` but the Euclidean one needs the tree."""
+        self.points, self.power = np.ascontiguousarray(points), power
+        self._uses_tree = power != 2 or tree_is_faster(*points.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.points,)
+        return type(self), (self.points, self.power)
 
     def query(self, rows: np.ndarray, k: int) -> Neighbours:
         """The `k` nearest points to each row, on the calling thread. There must be that many."""
-        if tree_is_faster(*self.points.shape):
-            distances, indices = self._tree.query(rows, k)
+        if self._uses_tree:
+            distances, indices = self._tree.query(rows, k, p=self.power)
             return Neighbours(indices.reshape(-1, k), distances.reshape(-1, k))
         index = self if np.can_cast(rows.dtype, self.points.dtype) else self._in_float64
         rows = np.ascontiguousarray(rows, index.points.dtype)
@@ -43,7 +44,7 @@ class NeighbourIndex:
 
     def query_on_threads(self, rows: np.ndarray, k: int) -> Neighbours:
         """For a task that holds all the rows."""
-        _ = self._tree if tree_is_faster(*self.points.shape) else self._packed  # once for all threads
+        _ = self._tree if self._uses_tree else self._packed  # once for all threads
         pieces = [rows[cut] for cut in thread_cuts(len(rows), self.points.size)]
         return Neighbours(
             *map(np.concatenate, zip(*on_threads(partial(self.query, k=k), pieces), strict=True))
@@ -90,8 +91,8 @@ def pair_seconds(n_pairs: float, n_features: int) -> float:
     return n_pairs * (n_features + 8) * 2e-11
 
 
-def thread_cuts(n_items: int, work_each: int) -> list[slice]:
-    """Even pieces for `on_threads`: a few per thread, or just one when there is little to do."""
-    n_pieces = max(1, min(n_items * work_each // _PIECE_WORK, _PIECES_PER_THREAD * local_threads()))
+def thread_cuts(n_items: int, work_each: int, each: int = 4) -> list[slice]:
+    """Even pieces for `on_threads`: a few for `each` thread, or just one when there is little to do."""
+    n_pieces = max(1, min(n_items * work_each // _PIECE_WORK, each * local_threads()))
     step = max(1, -(-n_items // n_pieces))
     return [slice(start, min(start + step, n_items)) for start in range(0, max(n_items, 1), step)]

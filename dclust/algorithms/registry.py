@@ -24,5 +24,8 @@ ALGORITHMS = {
     "pca": Entry("pca", "PCA"),
     "kmeans": Entry("kmeans", "KMeans"),
     "minibatch_kmeans": Entry("minibatch_kmeans", "MiniBatchKMeans"),
+    "agglomerative": Entry("agglomerative", "AgglomerativeClustering"),
+    "spectral": Entry("spectral", "SpectralClustering"),
+    "dbscan": Entry("dbscan", "DBSCAN"),
     "gmm": Entry("gaussian_mixture", "GaussianMixture"),
 }

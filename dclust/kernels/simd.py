@@ -380,3 +380,8 @@ def lowest_bit(_: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(
         values[0], ir.IntType(1)(0)
     )
+
+
+@intrinsic
+def count_bits(_: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, values: builder.ctpop(values[0])

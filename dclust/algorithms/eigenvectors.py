@@ -1,0 +1,146 @@
+"""The leading eigenvectors of a normalised affinity matrix, whose eigenvalues lie in [-1, 1].
+
+Well-separated clusters give eigenvalues that agree to rounding, which a method with one vector misses.
+So a block of vectors is filtered and rotated in turn (Zhou and Saad, "A Chebyshev-Davidson algorithm for
+large symmetric eigenproblems", 2007). The filter is a Chebyshev polynomial, until the wanted eigenvalues
+prove so crowded, as they are along a curve, that factorising the matrix costs less.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dclust.algorithms.neighbours import thread_cuts
+from dclust.engine.scheduling import on_threads
+from dclust.kernels.sparse import recur
+
+Matrix = Any  # a NumPy array or a CSR array, symmetric and float64
+
+_WIDTH_STEP = 16  # whole vectors on every processor
+_SPARE_VECTORS = 6
+_DIRECT_ROWS = 256
+_MAX_ROUNDS = 200
+# A round may amplify one vector over another by this much, as a natural logarithm.
+_GAIN = 12
+_FIRST_DEGREE, _MAX_DEGREE = 12, 150
+_MOST_SPARSE_PRODUCTS = 500
+# Only gaps this small mark a graph that the inverse filters well and, if sparse, whose factor is sparse too.
+_CROWDED_DENSE, _CROWDED_SPARSE = 0.05, 0.003
+_SHIFT = 1e-11
+ROUNDING = 1e-13
+
+
+class Eigenpairs(NamedTuple):
+    gaps: np.ndarray  # one minus each eigenvalue, ascending: those of the Laplacian. There may be spares.
+    vectors: np.ndarray  # (rows, count)
+    converged: bool = True
+
+
+def block_width(count: int) -> int:
+    return -(-(count + max(_SPARE_VECTORS, count // 4)) // _WIDTH_STEP) * _WIDTH_STEP
+
+
+def leading_eigenpairs(matrix: Matrix, known: np.ndarray, count: int, tol: float, seed: int) -> Eigenpairs:
+    """`known` holds at least one vector of eigenvalue 1. A dense matrix is overwritten.
+
+    Residuals end below `tol` times the largest gap in the block, which is what rotates the vectors.
+    """
+    n_rows, width, is_dense = matrix.shape[0], block_width(count), isinstance(matrix, np.ndarray)
+    if n_rows <= max(_DIRECT_ROWS, 4 * width):
+        values, vectors = np.linalg.eigh(matrix if is_dense else matrix.toarray())
+        return Eigenpairs(1 - values[::-1], vectors[:, ::-1][:, :count])
+
+    vectors = np.random.default_rng(seed).uniform(-1, 1, (n_rows, width)) * known.sum(axis=1, keepdims=True)
+    vectors[:, : known.shape[1]] = known
+    # A factorisation costs about as much as this many products.
+    budget, crowded = (n_rows / 150, _CROWDED_DENSE) if is_dense else (_MOST_SPARSE_PRODUCTS, _CROWDED_SPARSE)
+    cutoff, degree, solve = 0.5, _FIRST_DEGREE, None
+    for _ in range(_MAX_ROUNDS):
+        vectors = solve(vectors) if solve else _chebyshev(matrix, vectors, cutoff, degree)
+        gaps, vectors, residuals = _rotated(matrix, vectors, solve is not None and is_dense)
+        excess = residuals[:count].max() / max(tol * gaps[-1], ROUNDING)
+        if excess <= 1:
+            break
+        if solve is None:
+            # A block within one cluster of eigenvalues has no gap of its own to work with.
+            cutoff = min(max(gaps[-1], 1.2 * gaps[count - 1], ROUNDING), 1.9)
+            needed = np.log(4 * excess) / _growth(gaps[count - 1], cutoff)
+            budget -= degree
+            degree = int(np.ceil(min(needed, _GAIN / _growth(0, cutoff), _MAX_DEGREE)))
+            if needed > budget and cutoff < crowded:
+                solve = _dense_solver(matrix) if is_dense else _sparse_solver(matrix)
+    return Eigenpairs(gaps, vectors[:, :count], bool(excess <= 1))
+
+
+def _growth(gap: float, cutoff: float) -> float:
+    """The logarithm of the gain, per degree, of a polynomial that damps the gaps from `cutoff` to 2."""
+    return float(np.arccosh(max(1 + 2 * (cutoff - gap) / (2 - cutoff), 1 + 1e-15)))
+
+
+def _step(
+    matrix: Matrix, vectors: np.ndarray, factor: float, shift: float, earlier: np.ndarray
+) -> np.ndarray:
+    """factor * (matrix - shift) @ vectors - earlier. It may overwrite `earlier`."""
+    if isinstance(matrix, np.ndarray):
+        return factor * (matrix @ vectors - shift * vectors) - earlier
+    step = partial(recur, matrix.indptr, matrix.indices, matrix.data, vectors, factor, shift, earlier)
+    cuts = thread_cuts(len(vectors), 4 * matrix.nnz * vectors.shape[1] // len(vectors), each=1)
+    on_threads(lambda cut: step(cut.start, cut.stop), cuts)
+    return earlier
+
+
+def _chebyshev(matrix: Matrix, vectors: np.ndarray, cutoff: float, degree: int) -> np.ndarray:
+    centre, radius = -cutoff / 2, 1 - cutoff / 2
+    earlier, vectors = vectors, _step(matrix, vectors, 1 / radius, centre, np.zeros_like(vectors))
+    for _ in range(degree - 1):
+        earlier, vectors = vectors, _step(matrix, vectors, 2 / radius, centre, earlier)
+    return vectors
+
+
+def _rotated(
+    matrix: Matrix, vectors: np.ndarray, is_factorised: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rayleigh and Ritz's gaps, vectors and residuals for the span of a block."""
+    basis = _orthonormal(vectors)
+    if is_factorised:
+        from scipy.linalg.blas import dsymm
+
+        # The factor took one triangle and the diagonal, and the other triangle holds minus the matrix.
+        images = basis * (1 - matrix.diagonal()[:, None]) + dsymm(1.0, matrix.T, basis, lower=False)
+    else:
+        images = _step(matrix, basis, -1.0, 1.0, np.zeros_like(basis))
+    gaps, rotation = np.linalg.eigh(basis.T @ images)
+    vectors, images = basis @ rotation, images @ rotation
+    images -= vectors * gaps
+    return gaps, vectors, np.sqrt(np.einsum("ij,ij->j", images, images))
+
+
+def _orthonormal(vectors: np.ndarray) -> np.ndarray:
+    """Through the Gram matrix, twice, which is several times faster than reflections on a tall block."""
+    for _ in range(2):
+        gram = vectors.T @ vectors
+        scales = gram.diagonal() ** -0.5
+        values, axes = np.linalg.eigh(gram * scales * scales[:, None])
+        if values[0] < 1e-14:
+            return np.ascontiguousarray(np.linalg.qr(vectors)[0])
+        vectors = vectors @ (scales[:, None] * axes / np.sqrt(values))
+    return vectors
+
+
+def _dense_solver(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    from scipy.linalg import cho_factor, cho_solve
+
+    np.negative(matrix, out=matrix)
+    np.fill_diagonal(matrix, 1 + _SHIFT)
+    factor = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+    return partial(cho_solve, factor, check_finite=False)
+
+
+def _sparse_solver(matrix: Matrix) -> Callable[[np.ndarray], np.ndarray]:
+    from scipy.sparse import eye_array
+    from scipy.sparse.linalg import splu
+
+    laplacian = ((1 + _SHIFT) * eye_array(matrix.shape[0], format="csr") - matrix).T
+    return splu(laplacian, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve

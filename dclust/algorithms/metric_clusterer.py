@@ -1,0 +1,72 @@
+"""Small-data clusterers that take a `metric`, and the checks on a precomputed matrix."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from dclust.algorithms.centres import in_metric, unit_rows
+from dclust.algorithms.gathered import GatheredClusterer
+from dclust.engine.block import NOISE, Block, Output
+from dclust.engine.blocks import Blocks
+from dclust.engine.passes import Fit
+from dclust.errors import InputError
+
+POWERS = {"manhattan": 1.0, "cityblock": 1.0, "l1": 1.0, "chebyshev": np.inf}
+_ON_SPHERE = ("cosine", "haversine")  # where rows are searched for in float64
+_STRIP = 256
+
+
+class MetricClusterer(GatheredClusterer):
+    """Under cosine, `_solve` and the rule for new rows see unit rows, and all-zero rows are noise."""
+
+    metric: str
+
+    def _is_precomputed(self) -> bool:
+        return self.metric == "precomputed"
+
+    def _power(self) -> float:
+        return POWERS.get(self.metric, 2.0)
+
+    def _fit(self, blocks: Blocks) -> Fit[None]:
+        return super()._fit(in_metric(blocks, "cosine") if self.metric == "cosine" else blocks)
+
+    def _in_space(self, rows: np.ndarray) -> np.ndarray:
+        """The coordinates of the search. Landmarks, being means, are shorter than unit rows."""
+        return unit_rows(rows.astype(np.float64)) if self.metric == "cosine" else rows
+
+    def _rule(self, points: np.ndarray, dtype: np.dtype) -> Output:
+        rule = self._rule_in_space(self._in_space(points), dtype)
+        return replace(rule, function=partial(_by_direction, rule)) if self.metric == "cosine" else rule
+
+    def _rule_in_space(self, points: np.ndarray, dtype: np.dtype) -> Output:
+        return super()._rule(points, points.dtype if self.metric in _ON_SPHERE else dtype)
+
+
+def _by_direction(rule: Output, block: Block) -> np.ndarray:
+    labels = rule(block.with_rows(unit_rows(block.rows.astype(np.float64))))
+    return np.where(block.rows.any(axis=1), labels, NOISE)
+
+
+def symmetric_copy(matrix: np.ndarray, what: str) -> np.ndarray:
+    """In float64, with the upper triangle standing for both where they differ by rounding."""
+    require_non_negative(matrix, what)
+    copy = matrix.astype(np.float64)
+    tolerance = 1e-5 * float(matrix.max())
+    for start in range(0, len(copy), _STRIP):
+        strip = slice(start, start + _STRIP)
+        lower, upper = copy[strip, : strip.stop], copy[: strip.stop, strip].T
+        if (gaps := np.abs(lower - upper)).max() > tolerance:
+            row, column = np.unravel_index(gaps.argmax(), gaps.shape)
+            raise InputError(
+                f"Precomputed {what} must be symmetric, but [{start + row}, {column}] is "
+                f"{lower[row, column]:g} and [{column}, {start + row}] is {upper[row, column]:g}."
+            )
+        np.copyto(lower, upper, where=np.tri(len(lower), lower.shape[1], start - 1, bool))
+    return copy
+
+
+def require_non_negative(matrix: np.ndarray, what: str) -> None:
+    # One minus a cosine can come out just below zero.
+    if (least := matrix.min()) < -1e-6 * matrix.max():
+        raise InputError(f"Negative values in data: precomputed {what} cannot be negative; found {least:g}.")
