@@ -13,6 +13,15 @@ _HOMES = {entry.class_name: entry.module for entry in ALGORITHMS.values()} | {
     "Table": "dclust.data.table",
     "choose_k": "dclust.algorithms.choose_k",
     "open_table": "dclust.data.opening",
+    "run": "dclust.service.runner",
+    "submit": "dclust.service.submission",
+    "Run": "dclust.service.record",
+    "open_result": "dclust.service.results",
+    "load_model": "dclust.service.model",
+    **dict.fromkeys(["status", "wait", "cancel", "logs", "runs"], "dclust.service.control"),
+    **dict.fromkeys(
+        ["ClusterError", "OutputBusyError", "RunCancelledError", "RunTimeoutError"], "dclust.service.errors"
+    ),
 }
 _SUBMODULES = ("metrics",)
 

@@ -9,14 +9,14 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """What Python callers and TOML give, as what JSON can hold."""
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, slice):
-        return _plain({"start": value.start, "stop": value.stop, "step": value.step})
+        return plain({"start": value.start, "stop": value.stop, "step": value.step})
     if isinstance(value, list | tuple | range | np.ndarray):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, np.generic):
@@ -90,4 +90,4 @@ class InputSpec(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_python(cls, keys: Any) -> Any:
-        return _plain(keys)
+        return plain(keys)

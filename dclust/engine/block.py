@@ -52,7 +52,9 @@ class Block:
         return replace(self, rows=rows)
 
     def with_column(self, name: str, values: np.ndarray) -> Self:
-        return replace(self, columns=self.columns | {name: values})
+        extended = replace(self, columns=self.columns | {name: values})
+        extended.cache = self.cache  # the rows are the same
+        return extended
 
     def where(self, keep: np.ndarray) -> Self:
         """The block in which the rows outside a mask have become missing."""

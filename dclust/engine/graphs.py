@@ -21,6 +21,7 @@ from dclust.engine.scheduling import Graph, compute, start
 _TASKS_PER_THREAD = 2
 _MAX_SPAN = 64
 _FAN_IN = 8
+_BLOCKS_PER_THREAD = 16  # in a part of a pass
 # A larger function is one node of the graph, which each worker fetches once, instead of part of every task.
 _INLINE_BYTES = 2**18
 
@@ -58,7 +59,10 @@ class Builder:
 
     def all_spans(self) -> list[Span]:
         kept, n_blocks = self.blocks.kept, self.blocks.layout.n_blocks
-        return [*kept.spans, *(self.cut(kept.n_blocks, n_blocks) if kept.n_blocks < n_blocks else ())]
+        wanted = (self.blocks.within or Span(0, n_blocks)).indices(n_blocks)
+        first = max(kept.n_blocks, wanted.start)
+        held = [span for span in kept.spans if span.start in wanted]
+        return [*held, *(self.cut(first, wanted.stop) if first < wanted.stop else ())]
 
     def visit(
         self, name: str, consume: Callable[..., Any], chosen: Sequence[Span], *given: Any
@@ -115,6 +119,18 @@ def client_for(blocks: Blocks) -> Any:
     if blocks.in_memory:
         return None
     return blocks.kept.client if blocks.kept.spans else active_client()
+
+
+def in_parts(blocks: Blocks) -> dict[Span, Blocks]:
+    """Subtrees to reduce one after another, so that a checkpoint can hold part of a long pass.
+
+    `fold` gives their summaries the value of a single pass. Each has work for every thread.
+    """
+    client = client_for(blocks)
+    n_threads = sum(client.nthreads().values()) if client else local_threads()
+    size = max(_MAX_SPAN, 1 << (_BLOCKS_PER_THREAD * n_threads - 1).bit_length())
+    parts = (Span(start, size) for start in range(0, blocks.layout.n_blocks, size))
+    return {part: replace(blocks, within=part) for part in parts}
 
 
 def inline_block(blocks: Blocks) -> Block | None:

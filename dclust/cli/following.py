@@ -1,0 +1,127 @@
+"""The commands that act on an output's runs. They need only the storage."""
+
+import json
+import sys
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from dclust.cli.statuses import FAILED, exit_status
+from dclust.cli.stores import Json
+from dclust.cli.summaries import run_as_data, show_run
+from dclust.cli.text import columns, printable, show
+from dclust.errors import InputError
+from dclust.service.durations import format_duration
+
+OutputStore = Annotated[str, Argument(metavar="OUTPUT", help="A job's output.store: a path or a URL.")]
+RunId = Annotated[str | None, Option("--run", metavar="ID", help="By default the newest run.")]
+
+
+def status(
+    output: OutputStore,
+    run_id: RunId = None,
+    max_age: Annotated[
+        str | None,
+        Option(
+            metavar="DURATION", help="Exit 1 if the run went wrong, or the last good one is older than this."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show how a run stands.
+
+    Example: dclust status out/scene --max-age 26h
+    """
+    from dclust.service import control
+
+    alarm = None if max_age is None else control.staleness(output, max_age)
+    try:
+        run = control.status(output, run_id)
+    except InputError as error:
+        # To a monitor, a job that has never run is a failure like any other.
+        raise (NothingRunError(str(error)) if alarm and not run_id else error) from None
+    if max_age is not None and exit_status(run):
+        alarm = f"The run {run.run_id} has the status {run.status}."
+    show_run(run, as_json, alarm=alarm)
+    if alarm:
+        print(alarm, file=sys.stderr)
+        raise Exit(FAILED)
+
+
+class NothingRunError(RuntimeError):
+    pass
+
+
+def wait(
+    output: OutputStore,
+    run_id: RunId = None,
+    timeout: Annotated[str | None, Option(metavar="DURATION", help="Give up, with exit status 1.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Wait for a run to end, and exit as `dclust run` would have.
+
+    Example: dclust wait out/scene --timeout 2h
+    """
+    from dclust.cli.progress import progress_display
+    from dclust.service import control
+    from dclust.service.record import Progress
+
+    with progress_display() as display:
+        for run in control.watch(output, run_id, timeout):
+            display.progress(run.progress or Progress(stage=run.status))
+    show_run(run, as_json)
+    raise Exit(exit_status(run))
+
+
+def cancel(output: OutputStore, run_id: RunId = None, as_json: Json = False) -> None:
+    """Ask a run to stop. The last good result stays.
+
+    Example: dclust cancel out/scene
+    """
+    from dclust.service import control
+
+    run = control.cancel(output, run_id)
+    if as_json:
+        show_run(run, as_json, cancel_requested=not run.is_over)
+    else:
+        print(
+            f"The run {run.run_id} had ended already: {run.status}."
+            if run.is_over
+            else f"Asked the run {run.run_id} to stop."
+        )
+
+
+def logs(output: OutputStore, run_id: RunId = None, as_json: Json = False) -> None:
+    """Print a run's log.
+
+    Example: dclust logs out/scene --run 20270102T031500-482913
+    """
+    from dclust.service import control
+
+    text = control.logs(output, run_id)
+    print(json.dumps(text.splitlines()) + "\n" if as_json else printable(text), end="")
+
+
+def runs(output: OutputStore, as_json: Json = False) -> None:
+    """List the runs, oldest first.
+
+    Example: dclust runs out/scene
+    """
+    from dclust.service import control
+    from dclust.service.output import Output
+
+    found, latest = control.runs(output), Output.at(output).latest()
+    latest_id = latest and latest.run_id
+    if as_json:
+        print(json.dumps([run_as_data(run) | {"latest": run.run_id == latest_id} for run in found]))
+        return
+    rows: list[list[object]] = [["run", "status", "time", "rows", "clusters", ""]]
+    for run in found:
+        note = (
+            "latest"
+            if run.run_id == latest_id
+            else (run.error or "; ".join(run.unmet)).partition("\n")[0][:80]
+        )
+        took = run.seconds and format_duration(run.seconds)
+        rows.append([run.run_id, run.status, took, run.n_rows, run.n_clusters, note])
+    show(columns(rows) if found else [f"{output} holds no runs."])

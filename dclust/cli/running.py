@@ -1,0 +1,124 @@
+"""The commands that take a job file."""
+
+import signal
+import sys
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from dclust.cli.statuses import exit_status
+from dclust.cli.stores import Json
+from dclust.cli.summaries import show_plan, show_run
+from dclust.service.errors import RunCancelledError, RunStoppedError
+
+JobFile = Annotated[str, Argument(metavar="JOB", help="A job file.")]
+Settings = Annotated[
+    list[str] | None,
+    Option(
+        "--set", metavar="KEY=VALUE", help="Change a key, as in step.kmeans.n_clusters=8; may be repeated."
+    ),
+]
+Workers = Annotated[
+    int | None, Option(min=1, max=1024, metavar="N", help="Use N worker processes on this machine.")
+]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")]
+Memory = Annotated[
+    str | None, Option(metavar="SIZE", help="Such as 4GB, over all processes on this machine.")
+]
+Force = Annotated[bool, Option("--force", help="Run from the start, even if nothing has changed.")]
+Wait = Annotated[str, Option(metavar="DURATION", help="How long to wait for a scheduler or a worker.")]
+
+
+def run(
+    job: JobFile,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    memory_limit: Memory = None,
+    settings: Settings = None,
+    force: Force = False,
+    wait: Wait = "30s",
+    as_json: Json = False,
+) -> None:
+    """Run a job to its end. By default it runs on this process's threads.
+
+    Example: dclust run scene.toml --memory-limit 4GB --set output.store=out/trial
+    """
+    from dclust.cli.progress import progress_display
+    from dclust.service.jobfile import load_job
+
+    loaded = load_job(job, settings or ())
+    signal.signal(signal.SIGTERM, _stop)
+    with progress_display() as display:
+        try:
+            from dclust.service import runner
+
+            record = runner.run(
+                loaded,
+                client=scheduler,
+                workers=workers,
+                memory_limit=memory_limit,
+                force=force,
+                wait=wait,
+                display=display,
+            )
+        except KeyboardInterrupt:
+            raise RunCancelledError("The run was interrupted.") from None
+    show_run(record, as_json)
+    raise Exit(exit_status(record))
+
+
+def _stop(*details: Any) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    raise RunStoppedError("The run was stopped by SIGTERM.")
+
+
+def plan(
+    job: JobFile,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    memory_limit: Memory = None,
+    settings: Settings = None,
+    wait: Wait = "30s",
+    as_json: Json = False,
+) -> None:
+    """Check a job, and print its size, memory and passes. It reads no chunk of data.
+
+    Example: dclust plan scene.toml --memory-limit 4GB
+    """
+    from dclust.service.jobfile import load_job
+
+    loaded = load_job(job, settings or ())
+    from dclust.service.cluster import computing
+    from dclust.service.durations import parse_duration
+    from dclust.service.plan import make_plan
+
+    with computing(scheduler, workers, memory_limit, parse_duration(wait)):
+        show_plan(make_plan(loaded), as_json)
+
+
+def submit(
+    job: JobFile,
+    scheduler: Annotated[
+        str, Option(metavar="ADDRESS", envvar="DASK_SCHEDULER_ADDRESS", help="The Dask cluster.")
+    ],
+    settings: Settings = None,
+    force: Force = False,
+    wait: Wait = "30s",
+    as_json: Json = False,
+) -> None:
+    """Hand a job to a cluster, print the run's id and exit.
+
+    Example: dclust submit scene.toml --scheduler tls://scheduler:8786
+    """
+    from dclust.service.jobfile import load_job
+
+    loaded = load_job(job, settings or ())
+    from dclust.service import submission
+
+    record = submission.submit(loaded, scheduler, force=force, wait=wait)
+    if as_json:
+        show_run(record, as_json)
+        return
+    print(record.run_id)
+    if record.up_to_date:
+        print("Up to date: the job and its input are as they were for that run.", file=sys.stderr)

@@ -1,0 +1,23 @@
+"""Exit statuses."""
+
+from typing import TYPE_CHECKING
+
+from dclust.errors import InputError
+from dclust.service.errors import OutputBusyError
+
+if TYPE_CHECKING:
+    from dclust.service.record import Run
+
+DONE, FAILED, BAD_INPUT, BUSY, REJECTED = range(5)
+
+
+def exit_status_of(error: Exception) -> int:
+    return (
+        BAD_INPUT if isinstance(error, InputError) else BUSY if isinstance(error, OutputBusyError) else FAILED
+    )
+
+
+def exit_status(run: "Run") -> int:
+    if run.error_kind == "input":
+        return BAD_INPUT
+    return {"failed": FAILED, "cancelled": FAILED, "rejected": REJECTED}.get(run.status, DONE)

@@ -1,0 +1,15 @@
+"""How a run is shown while it goes."""
+
+import logging
+
+from dclust.service.record import Progress
+
+
+class Display:
+    """This one writes to the logger "dclust"."""
+
+    def log(self, line: str) -> None:
+        logging.getLogger("dclust").info(line)
+
+    def progress(self, progress: Progress) -> None:
+        pass

@@ -1,0 +1,39 @@
+"""The ways in which a run stops short, other than a fault in the job or the input."""
+
+
+class OutputBusyError(RuntimeError):
+    """Another run holds the output."""
+
+
+class RunCancelledError(RuntimeError):
+    """Somebody asked the run to stop."""
+
+
+class RunStoppedError(RuntimeError):
+    """The system asked the process to end. The run can be resumed."""
+
+
+class RunTimeoutError(RuntimeError):
+    """The job's `timeout` has passed."""
+
+
+class IncompleteResultError(RuntimeError):
+    """Part of a result that was written is not there."""
+
+
+class ClusterError(RuntimeError):
+    """The cluster cannot be reached, or cannot run the job."""
+
+
+class ClusterLostError(ClusterError):
+    """The scheduler went away while the job ran."""
+
+
+def explain(error: BaseException) -> str:
+    """One message for any error. dclust's own are whole sentences already."""
+    if isinstance(error, KeyboardInterrupt):
+        return "The run was interrupted."
+    if type(error).__name__ == "KilledWorker":  # importing distributed is slow
+        return f"A task ended several workers in turn, most likely for lack of memory. {error}"
+    is_own = type(error).__module__.startswith("dclust.") or isinstance(error, OSError | SystemExit)
+    return str(error) if is_own else f"{type(error).__name__}: {error}"

@@ -1,0 +1,100 @@
+"""Fits a job's steps in order, each to the output of the one before."""
+
+from dataclasses import dataclass
+from functools import partial
+from math import isfinite
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from dclust.algorithms.affine import fit_together, n_sharing
+from dclust.algorithms.base import Clusterer
+from dclust.data.table import Table
+from dclust.engine.blocks import Blocks
+from dclust.engine.context import resources
+from dclust.engine.driver import drive
+from dclust.engine.graphs import client_for
+from dclust.engine.memory import keep
+from dclust.engine.passes import Fit, together
+from dclust.service.model import Model
+from dclust.service.monitor import Monitor
+from dclust.service.nightly import warm_start
+from dclust.service.plan import Plan
+from dclust.service.projection import fits_whole
+from dclust.service.steps import PlannedStep
+
+# The fitted attributes that a step's entry in run.json shows, where it has them.
+_SHOWN = (
+    "n_iter",
+    "converged",
+    "stop_reason",
+    "approximate",
+    "n_clusters",
+    "n_components",
+    "inertia",
+    "lower_bound",
+)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: Model
+    raw: Blocks  # the input and the rows that were clustered, both kept as far as they fit
+    prepared: Blocks
+    training: bool  # whether the model was fitted on these rows
+    steps: list[dict[str, Any]]  # for run.json
+    rivals: list[Any]
+    rival_steps: list[dict[str, Any]]
+
+
+def fit_steps(plan: Plan, table: Table, raw: Blocks, previous: Model | None, monitor: Monitor) -> Fitted:
+    waiting = [step for step in plan.steps if not isinstance(step.estimator, Clusterer)]
+    # Memory that cannot hold all of the input is better spent on the prepared rows.
+    if not waiting or fits_whole(raw, resources(client_for(raw))):
+        raw = keep(raw)
+    model = Model(monitor.run.run_id, [], raw.n_features, table.feature_names, table.dropped_features)
+    blocks, entries = raw, []
+    while waiting:
+        n_together = n_sharing([step.estimator for step in waiting], blocks)
+        group, waiting = waiting[:n_together], waiting[n_together:]
+        fitted, seconds = monitor.stage(_title(group), partial(_fit_transformers, group, blocks))
+        for step, estimator in zip(group, fitted, strict=True):
+            blocks = estimator.transformed(blocks, training=True)
+            entries.append(entry(step.use, estimator) | {"seconds": round(seconds / len(group), 4)})
+        model.steps.extend(fitted)
+    if len(model.steps) == len(plan.steps):
+        return Fitted(model, raw, blocks, True, entries, [], [])
+
+    group, blocks = [plan.steps[-1], *plan.rivals], keep(blocks)
+    starts = [clone(step.estimator) for step in group]
+    starts[0] = warm_start(starts[0], model, previous)
+    fits = together(_fitting(step, start, blocks) for step, start in zip(group, starts, strict=True))
+    (clusterer, *rivals), seconds = monitor.stage(_title(group), partial(drive, fits))
+    model.steps.append(clusterer)
+    entries.append(entry(group[0].use, clusterer) | {"seconds": round(seconds, 4)})
+    rival_entries = [entry(step.use, rival) for step, rival in zip(plan.rivals, rivals, strict=True)]
+    return Fitted(model, raw, blocks, True, entries, rivals, rival_entries)
+
+
+def entry(use: str, estimator: Any) -> dict[str, Any]:
+    found = {name: getattr(estimator, f"{name}_", None) for name in _SHOWN}
+    found = {name: value.item() if isinstance(value, np.generic) else value for name, value in found.items()}
+    if hasattr(estimator, "explained_variance_ratio_"):
+        found["explained_variance"] = float(estimator.explained_variance_ratio_.sum())
+    shown = {name: v for name, v in found.items() if isinstance(v, str) or (v is not None and isfinite(v))}
+    return {"use": use} | shown
+
+
+def _title(group: list[PlannedStep]) -> str:
+    return "fit " + ", ".join(step.use for step in group)
+
+
+def _fit_transformers(group: list[PlannedStep], blocks: Blocks) -> list[Any]:
+    estimators = [clone(step.estimator) for step in group]
+    drive(fit_together(estimators, blocks))
+    return estimators
+
+
+def _fitting(step: PlannedStep, estimator: Any, blocks: Blocks) -> Fit[Any]:
+    return (yield from estimator.fitting(blocks))

@@ -1,0 +1,91 @@
+"""The last pass over the input. It writes the per-row arrays and collects every summary that is wanted."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dclust.data.writing import ResultWriter
+from dclust.engine.block import Block, Output
+from dclust.engine.blocks import Blocks
+from dclust.engine.graphs import in_parts
+from dclust.engine.merging import fold
+from dclust.engine.passes import Fit, reduce
+from dclust.errors import InputError
+from dclust.service.fitting import Fitted
+from dclust.service.model import Model, rows_output
+from dclust.service.retries import retrying
+from dclust.service.totals import INPUT
+
+Collectors = Mapping[str, Callable[[Block], Any]]
+
+
+def rival_column(number: int) -> str:
+    return f"compare.{number}"
+
+
+def with_labels(blocks: Blocks, fitted: Fitted) -> Blocks:
+    """Prepared blocks with a column for each compared clusterer, and `labels`: positions, not yet ids."""
+    for number, rival in enumerate(fitted.rivals):
+        blocks = rival.labelled(blocks, training=True).then(partial(_copy_labels, rival_column(number)))
+    clusterer = fitted.model.clusterer
+    return blocks if clusterer is None else clusterer.labelled(blocks, fitted.training)
+
+
+def with_input(raw: Blocks, fitted: Fitted) -> Blocks:
+    """The prepared rows. Beside them is the column `INPUT`, unless they are the input itself."""
+    if not fitted.model.transformers:
+        return raw
+    return fitted.model.prepared(raw.with_column(INPUT, rows_output(raw)), fitted.training)
+
+
+def result_outputs(model: Model, blocks: Blocks, names: list[str]) -> dict[str, Output]:
+    """The job's `arrays`, as functions of labelled blocks. Clusters come in order of id."""
+    outputs = model.outputs(blocks.dtype) | {
+        "labels": model.ids_output(),
+        "distance": Output(_distance, blocks.dtype),
+        "embedding": rows_output(blocks),
+        "silhouette": Output(_distance, blocks.dtype),  # for its dtype: the values follow the metrics
+    }
+    if absent := [name for name in names if name not in outputs]:
+        raise InputError(f"output.arrays: the fit found no cluster, so there are no {absent[0]}.")
+    order = np.argsort(model.cluster_ids)
+    for name, output in outputs.items():
+        if output.width and name != "embedding" and (np.diff(order) < 0).any():
+            outputs[name] = replace(output, function=partial(_reordered, output, order))
+    return {name: outputs[name] for name in names}
+
+
+def write_and_collect(
+    blocks: Blocks, writer: ResultWriter, outputs: Mapping[str, Output], collectors: Collectors
+) -> Fit[dict[str, Any]]:
+    """A collector gets each block that has rows, and gives a summary as any pass does."""
+    visit, parts = partial(_write, writer, outputs, list(collectors.values())), []
+    for span, part in in_parts(blocks).items():
+        parts.append((span, (yield from reduce(part, visit, include_empty=True))))
+    return dict(zip(collectors, fold(parts), strict=True))
+
+
+def _write(
+    writer: ResultWriter,
+    outputs: Mapping[str, Output],
+    collectors: list[Callable[[Block], Any]],
+    block: Block,
+) -> tuple[Any, ...]:
+    for name, output in outputs.items():
+        retrying(writer.write, block, {name: output(block)})
+    return tuple(collect(block) if len(block) else None for collect in collectors)
+
+
+def _copy_labels(column: str, block: Block) -> Block:
+    return block.with_column(column, block.columns["labels"])
+
+
+def _distance(block: Block) -> np.ndarray:
+    return block.columns["distance"]
+
+
+def _reordered(output: Output, order: np.ndarray, block: Block) -> np.ndarray:
+    return output(block).take(order, axis=1)

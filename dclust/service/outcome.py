@@ -1,0 +1,61 @@
+"""What a finished run has found, and how run.json tells it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dclust.data.table import Table
+from dclust.metrics.scoring import Scores
+from dclust.service.fitting import Fitted
+from dclust.service.monitor import Monitor
+from dclust.service.totals import Totals
+
+# One row in a hundred is beyond the limit in the training data itself.
+_SUSPICIOUS_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    table: Table
+    fitted: Fitted
+    collected: dict[str, Any]  # the summaries of the last pass, by the collectors' names
+    scores: list[Scores]  # of the last step and of each compared clusterer; empty without metrics
+
+
+def describe(outcome: Outcome, monitor: Monitor) -> None:
+    run, model, collected = monitor.run, outcome.fitted.model, outcome.collected
+    run.n_rows, run.n_features = outcome.table.shape
+    run.n_valid_rows, run.n_missing_rows = collected["n_rows"], run.n_rows - collected["n_rows"]
+    if model.clusterer is None:
+        return
+    totals: Totals = collected["totals"]
+    sizes = sorted(zip(model.cluster_ids.tolist(), totals.sizes.tolist(), strict=True))
+    run.cluster_sizes = {str(cluster): size for cluster, size in sizes if size}
+    run.n_clusters, run.n_noise_rows = len(run.cluster_sizes), totals.n_noise
+    run.next_cluster_id = max(run.next_cluster_id, int(model.cluster_ids.max(initial=-1)) + 1)
+    if "n_outliers" in collected and model.profile is not None:
+        run.outlier_share = share = collected["n_outliers"] / collected["n_rows"]
+        if share > _SUSPICIOUS_SHARE + model.profile.noise_share:
+            monitor.warn(
+                f"{share:.1%} of the rows are farther from their centre than 99% of the training rows were. "
+                "The input may be in other units, or unlike what the model was fitted on."
+            )
+    _describe_scores(outcome, monitor)
+
+
+def _describe_scores(outcome: Outcome, monitor: Monitor) -> None:
+    run, fitted = monitor.run, outcome.fitted
+    steps = [fitted.steps[-1], *fitted.rival_steps]
+    rows: list[dict[str, Any]] = []
+    for step, scores in zip(steps, outcome.scores or [Scores({}, {})] * len(steps), strict=True):
+        for name, reason in scores.undefined.items():
+            monitor.warn(f"{step['use']} has no {name}: {reason}")
+        details = {}
+        if (found := scores.silhouette) is not None:
+            details["silhouette"] = {"sample_size": found.sample_size, "standard_error": found.standard_error}
+        metrics = {name: float(value) for name, value in scores.values.items()}
+        rows.append(
+            {key: step[key] for key in step if key != "seconds"}
+            | {"metrics": metrics, "metric_details": details}
+        )
+    run.metrics, run.metric_details = rows[0]["metrics"], rows[0]["metric_details"]
+    run.comparison = rows if fitted.rivals else []

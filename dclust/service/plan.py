@@ -1,0 +1,98 @@
+"""A job, checked against its input as far as metadata allows. No chunk of data is read."""
+
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from sklearn.utils import get_tags
+
+from dclust.algorithms.base import Clusterer, Estimator
+from dclust.data.opening import table_from_spec
+from dclust.data.table import Table
+from dclust.errors import InputError
+from dclust.metrics.names import METRICS
+from dclust.service.evaluation import check_requirements, metric_names
+from dclust.service.job import Job
+from dclust.service.model import Model, load_model
+from dclust.service.output import Output
+from dclust.service.projection import Projection, project
+from dclust.service.retries import retrying
+from dclust.service.steps import PlannedStep, plan_steps, use_of
+
+# The method that shows, before the fit, that a clusterer has the array.
+_METHODS = {"probabilities": "predict_proba", "log_density": "score_samples"}
+_FROM_FEATURES = ("distance", "distances", "silhouette")
+_ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job  # with its defaults filled in
+    table: Table
+    steps: list[PlannedStep]
+    rivals: list[PlannedStep]
+    saved_model: Model | None
+    projection: Projection
+
+    @property
+    def arrays(self) -> list[str]:
+        return list(self.job.output.arrays or ())
+
+    @property
+    def metrics(self) -> list[str]:
+        return self.job.evaluate.metrics or []
+
+
+def make_plan(job: Job, table: Table | None = None) -> Plan:
+    """`table` stands in for the job's `[input]`."""
+    steps, rivals = plan_steps(job)
+    saved = None if job.model is None else load_model(job.model)
+    last = saved.steps[-1] if saved else steps[-1].estimator
+    clusters = isinstance(last, Clusterer)
+    check_requirements(job, clusters)
+    _check_output(job)
+    if table is None:
+        table = retrying(table_from_spec, job.input)
+    elif isinstance(table, Table):
+        job = job.model_copy(update={"input": type(job.input)()})
+    else:
+        raise InputError(f"table must come from dclust.open_table; got a {type(table).__name__}.")
+
+    arrays = list(dict.fromkeys(job.output.arrays or ["labels" if clusters else "embedding"]))
+    metrics = metric_names(job, "truth" in table.columns, clusters)
+    _check_results(last, arrays, metrics, job.output.exemplars)
+    if "silhouette" in arrays and "silhouette" not in metrics:
+        metrics.append("silhouette")
+    filled = {
+        "step": [step.filled() for step in steps],
+        "compare": [step.filled() for step in rivals],
+        "evaluate": job.evaluate.model_copy(update={"metrics": metrics}),
+        "output": job.output.model_copy(update={"arrays": arrays}),
+    }
+    job = job.model_copy(update=filled)
+    return Plan(job, table, steps, rivals, saved, project(job, table, steps, rivals, saved))
+
+
+def _check_output(job: Job) -> None:
+    output = Output.at(job.output.store)
+    if job.input.store and PurePosixPath(job.output.store).is_relative_to(job.input.store):
+        raise InputError(f"output.store, {output}, lies in the input store. Choose a place of its own.")
+    if set(_ZARR_MARKERS) & set(retrying(output.folder.names)):
+        raise InputError(
+            f"output.store, {output}, is a Zarr store. An output is a folder of runs; choose another."
+        )
+    output.latest()
+
+
+def _check_results(last: Estimator, arrays: list[str], metrics: list[str], n_exemplars: int) -> None:
+    asked = {f"output.arrays: {name}": name for name in arrays if name != "embedding"}
+    asked |= {"output.exemplars": "distance"} if n_exemplars else {}
+    asked |= {f"evaluate: {name}": "distance" for name in metrics if not METRICS[name].needs_truth}
+    for setting, name in asked.items():
+        if not isinstance(last, Clusterer):
+            raise InputError(
+                f"{setting} needs clusters, but the last step, {use_of(last)}, gives only embedding."
+            )
+        if name in _METHODS and not hasattr(last, _METHODS[name]):
+            raise InputError(f'{setting} needs a mixture, use = "gmm", but the last step is {use_of(last)}.')
+        if name in _FROM_FEATURES and get_tags(last).input_tags.pairwise:
+            raise InputError(f"{setting} needs rows of features, but {use_of(last)} takes precomputed input.")

@@ -1,0 +1,172 @@
+"""The memory and the passes that a job will take, from shapes alone. What cannot work is refused here."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from dask.utils import format_bytes
+
+from dclust.algorithms.affine import n_sharing
+from dclust.algorithms.base import Clusterer, Cost, Estimator, Transformer
+from dclust.data.table import Table
+from dclust.engine.blocks import Blocks
+from dclust.engine.context import PROCESS_BYTES, Resources, resources
+from dclust.engine.graphs import client_for
+from dclust.engine.memory import WORKING_BLOCKS, blocks_that_fit, kept_block_bytes
+from dclust.errors import InputError
+from dclust.metrics.scoring import Scoring
+from dclust.service.job import Job
+from dclust.service.model import Model
+from dclust.service.steps import PlannedStep
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    blocks: Blocks  # shaped as its input is, at most
+    cost: Cost
+    least: Cost  # were the input as narrow as a share of the variance may make it
+
+
+@dataclass(frozen=True)
+class Projection:
+    phases: list[Phase]
+    resources: Resources  # with no more threads than memory allows
+    kept_bytes: int
+    kept_share: float  # of the rows that the fit iterates over
+    peak_bytes: int  # over all processes
+    store_reads: float  # at most
+
+    @property
+    def passes(self) -> int:
+        return sum(phase.cost.passes for phase in self.phases)
+
+
+def fits_whole(blocks: Blocks, available: Resources) -> bool:
+    return blocks_that_fit(blocks, available) == blocks.layout.n_blocks
+
+
+def project(
+    job: Job, table: Table, steps: list[PlannedStep], rivals: list[PlannedStep], saved: Model | None
+) -> Projection:
+    raw, on_cluster = table.blocks, client_for(table.blocks) is not None
+    phases = _fitting_phases(raw, steps, rivals)
+    prepared = phases[-1].blocks if phases else raw
+    iterates = bool(steps) and isinstance(steps[-1].estimator, Clusterer)
+    n_before = len(phases) - iterates
+    last = saved.steps[-1] if saved else steps[-1].estimator
+    phases += _closing_phases(job, raw, prepared, last)
+
+    def task_bytes(cost: Cost) -> int:
+        return (
+            WORKING_BLOCKS * raw.block_bytes + max(0, table.chunk_bytes - raw.block_bytes) + cost.task_bytes
+        )
+
+    available = resources(client_for(raw))
+    for phase in phases:
+        _refuse_excess(phase, task_bytes(phase.least), available, on_cluster, table)
+    if not on_cluster:
+        room = min(available.memory_each // task_bytes(phase.least) for phase in phases)
+        available = replace(available, threads_each=max(1, min(available.threads_each, room)))
+
+    holds_raw = bool(steps) and n_before > 0 and fits_whole(raw, available)
+    kept_bytes = raw.layout.n_blocks * kept_block_bytes(raw) * holds_raw
+    n_kept = (
+        blocks_that_fit(replace(prepared, kept=replace(raw.kept, n_bytes=kept_bytes)), available) * iterates
+    )
+    n_kept *= not holds_raw or n_kept == raw.layout.n_blocks
+    kept_bytes += n_kept * kept_block_bytes(prepared)
+    share = 1.0 if holds_raw else n_kept / raw.layout.n_blocks
+
+    busy = min(available.n_threads, raw.layout.n_blocks)
+    working = max(busy * task_bytes(p.cost) + p.cost.driver_bytes + p.cost.whole_bytes for p in phases)
+    peak_bytes = (available.n_processes + on_cluster) * PROCESS_BYTES + kept_bytes + working
+    # The transforms' passes and the last one read the input itself, and all others the prepared rows.
+    n_raw = sum(phase.cost.passes for phase in phases[:n_before]) + (n_before > 0)
+    n_prepared = sum(phase.cost.passes for phase in phases) - n_raw
+    reads = 1.0 if holds_raw else n_raw + share + (1 - share) * n_prepared
+    return Projection(phases, available, kept_bytes, share, peak_bytes, reads)
+
+
+def _fitting_phases(blocks: Blocks, steps: list[PlannedStep], rivals: list[PlannedStep]) -> list[Phase]:
+    phases, narrowest, waiting = [], blocks, list(steps)
+    while waiting:
+        n_together = n_sharing([step.estimator for step in waiting], blocks)
+        group, waiting = waiting[:n_together], waiting[n_together:]
+        clusters = isinstance(group[0].estimator, Clusterer)
+        group += rivals * clusters
+        for step in group:
+            _check(step, blocks, narrowest)
+        costs = [_side_by_side([step.cost(shape) for step in group]) for shape in (blocks, narrowest)]
+        phases.append(Phase(", ".join(step.use for step in group), blocks, *costs))
+        if isinstance(last := group[-1].estimator, Transformer):
+            is_share = isinstance(getattr(last, "n_components", None), float)
+            blocks = replace(blocks, n_features=last.n_features_out(blocks.n_features))
+            narrowest = replace(
+                blocks, n_features=1 if is_share else last.n_features_out(narrowest.n_features)
+            )
+    return phases
+
+
+def _check(step: PlannedStep, widest: Blocks, narrowest: Blocks) -> None:
+    """Where the width is not yet known, refuse only what fails at both extremes."""
+    estimator, errors = step.estimator, []
+    has_arrays = any(isinstance(value, list) for value in estimator.get_params(deep=False).values())
+    is_open = has_arrays and widest.n_features != narrowest.n_features
+    for blocks in {widest.n_features: widest, narrowest.n_features: narrowest}.values():
+        try:
+            return Estimator.check(estimator, blocks) if is_open else step.check(blocks)
+        except InputError as error:
+            errors.append(error)
+    raise InputError(f"{step}: {errors[-1]}")
+
+
+def _side_by_side(costs: list[Cost]) -> Cost:
+    """Of fits that share their passes. Whole tasks run together only as far as memory allows."""
+    return Cost(
+        max(cost.passes for cost in costs),
+        sum(cost.task_bytes for cost in costs),
+        sum(cost.driver_bytes for cost in costs),
+        max(cost.whole_bytes for cost in costs),
+    )
+
+
+def _closing_phases(job: Job, raw: Blocks, prepared: Blocks, last: Any) -> list[Phase]:
+    sizes = [getattr(last, name, None) for name in ("n_clusters_", "n_clusters", "n_components")]
+    n_clusters = next((size for size in sizes if size), 1) if isinstance(last, Clusterer) else 0
+    arrays = job.output.arrays or []
+    n_values = len(arrays) + n_clusters * len({"distances", "probabilities"}.intersection(arrays))
+    summary_bytes = n_clusters * (raw.n_features + 2 * job.output.exemplars) * np.dtype(float).itemsize
+    array_bytes = 2 * raw.layout.block_rows * n_values * raw.dtype.itemsize
+    # Ids are matched, or centres found for a clusterer that has none, before anything is written.
+    has_centres = hasattr(last, "transform") or hasattr(last, "predict_proba")
+    surveys = bool(job.step and n_clusters and (job.nightly or not has_centres))
+    costs = {"survey": Cost(1, 4 * summary_bytes)} if surveys else {}
+    costs["write"] = Cost(1, array_bytes + 4 * summary_bytes)
+    further = Scoring(tuple(job.evaluate.metrics or ())).further_passes(
+        raw.layout.n_rows, prepared.n_features
+    )
+    if further := further + ("silhouette" in arrays):
+        costs["metrics"] = Cost(further)
+    return [Phase(name, prepared, cost, cost) for name, cost in costs.items()]
+
+
+def _refuse_excess(
+    phase: Phase, task_bytes: int, available: Resources, on_cluster: bool, table: Table
+) -> None:
+    n_tasks = min(available.threads_each, table.blocks.layout.n_blocks) if on_cluster else 1
+    needed = max(n_tasks * task_bytes, phase.least.whole_bytes, 0 if on_cluster else phase.least.driver_bytes)
+    if needed <= available.memory_each:
+        return
+    if 2 * n_tasks * phase.least.task_bytes < n_tasks * task_bytes == needed:
+        largest = format_bytes(max(table.chunk_bytes, table.blocks.block_bytes))
+        remedy = f"The input is read {largest} at a time, never less than a chunk. Store it in smaller chunks"
+    elif phase.name == "write":
+        remedy = "Ask for fewer clusters or output.arrays"
+    else:
+        remedy = "Ask for fewer clusters or components, or put a pca step before it"
+    needs, has = (format_bytes(PROCESS_BYTES + size) for size in (needed, available.memory_each))
+    raise InputError(
+        f"The job needs {needs} of memory in one process for {phase.name}, but has {has}. "
+        f"{remedy}, or allow more memory."
+    )

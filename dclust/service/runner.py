@@ -1,0 +1,199 @@
+"""The life of a run: plan, lock, work, verdict, and the swap of `latest`."""
+
+import errno
+import traceback
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from dask import config
+from llvmlite.binding import get_host_cpu_name
+
+from dclust.data.table import Table
+from dclust.engine.context import active_client, using
+from dclust.errors import DclustWarning, InputChangedError, InputError
+from dclust.service import notices
+from dclust.service.admission import admit, record_refusal
+from dclust.service.checkpoints import Checkpoints
+from dclust.service.cluster import WAIT_SECONDS, check_storage, computing
+from dclust.service.display import Display
+from dclust.service.durations import format_duration, parse_duration
+from dclust.service.errors import ClusterLostError, IncompleteResultError, OutputBusyError, RunCancelledError
+from dclust.service.evaluation import unmet_requirements
+from dclust.service.job import Job, digest_of
+from dclust.service.jobfile import JobSource, load_job
+from dclust.service.lock import Lock, lock_of
+from dclust.service.model import load_model
+from dclust.service.monitor import Monitor
+from dclust.service.new_rows import count_new_rows
+from dclust.service.output import CHECKPOINTS, Output
+from dclust.service.plan import Plan, make_plan
+from dclust.service.record import Run, now
+from dclust.service.results import check_complete
+from dclust.service.retries import retrying
+from dclust.service.steps import plan_steps
+from dclust.service.work import carry_out
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_BEYOND_RESUMING = (
+    InputError,
+    InputChangedError,
+    IncompleteResultError,
+    RunCancelledError,
+    KeyboardInterrupt,
+)
+
+
+def run(
+    job: JobSource,
+    *,
+    client: "Client | str | None" = None,
+    table: Table | None = None,
+    workers: int | None = None,
+    memory_limit: str | int | None = None,
+    force: bool = False,
+    wait: str | float = WAIT_SECONDS,
+    display: Display | None = None,
+) -> Run:
+    """Run a job, given as a TOML file or a dictionary, and return its record. It raises if the run fails.
+
+    Parameters
+    ----------
+    client : a `distributed.Client` or a scheduler's address. By default the active client, or threads.
+    table : from `dclust.open_table`, in place of the job's `[input]`.
+    workers : start this many worker processes on this machine for the run.
+    memory_limit : such as "4GB", over this process and its `workers`.
+    force : neither skip an unchanged nightly job nor resume an interrupted run.
+    wait : how long to wait for a scheduler, or for a worker.
+    """
+    job, wait = load_job(job), parse_duration(wait)
+    output = Output.at(job.output.store)
+    with ExitStack() as stack:
+        with refusals_recorded(job):
+            plan_steps(job)  # a misspelt step need not wait for a cluster
+            stack.enter_context(computing(client, workers, memory_limit, wait))
+            plan = make_plan(job, table)
+        lock = stack.enter_context(lock_of(output.folder))
+        record = admit(plan, output, lock, force)
+        if not record.up_to_date:
+            conduct(plan, record, lock, display or Display(), wait, check_workers=workers is None)
+    if display is None and not record.up_to_date:
+        for message in [*record.warnings, *(f"The run was rejected: {unmet}." for unmet in record.unmet)]:
+            warnings.warn(message, DclustWarning, stacklevel=2)
+    return record
+
+
+@contextmanager
+def refusals_recorded(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        record_refusal(job, error)
+        raise
+
+
+def conduct(plan: Plan, run: Run, lock: Lock, display: Display, wait: float, check_workers: bool) -> None:
+    """Take an admitted run to its end, and leave that end in its record whatever happens."""
+    output, job = Output.at(plan.job.output.store), plan.job
+    monitor = Monitor(output, run, lock, display, job.timeout and parse_duration(job.timeout), wait)
+    run.status, run.started = "running", run.started or now()
+    try:
+        with ExitStack() as stack:
+            stack.enter_context(notices.listening(monitor.warn))
+            stack.enter_context(using(observer=monitor))
+            if (client := active_client()) is None:
+                stack.enter_context(config.set(num_workers=plan.projection.resources.threads_each))
+            n_rows, n_features = plan.table.shape
+            monitor.log(f"Run {run.run_id}: {n_rows:,} rows of {n_features:,} features")
+            _open_checkpoints(monitor)
+            stack.enter_context(monitor.watching())
+            if client is not None and check_workers:
+                check_storage(client, job.input.store, run.path, wait)
+            _work(plan, monitor)
+        monitor.last_check()
+        _publish(job, monitor)
+    except BaseException as error:
+        if (cause := _recognised(error)) is not error:
+            _record_failure(cause, monitor)
+            raise cause from error
+        _record_failure(error, monitor)
+        raise
+
+
+def _open_checkpoints(monitor: Monitor) -> None:
+    run = monitor.run
+    if run.input_fingerprint is not None:
+        # Work on samples is done again, and gives the same only on the same software and processor.
+        key = digest_of(
+            [run.job_hash, run.input_fingerprint, run.model_run, run.versions, get_host_cpu_name()]
+        )
+        monitor.checkpoints = Checkpoints(monitor.output.folder_of(run.run_id), key)
+        if n_found := len(monitor.checkpoints):
+            monitor.log(f"Resuming from {n_found:,} checkpoints")
+
+
+def _work(plan: Plan, monitor: Monitor) -> None:
+    run, output = monitor.run, monitor.output
+    has_previous = run.model_run is not None and plan.saved_model is None
+    outcome = carry_out(plan, load_model(str(output), run.model_run) if has_previous else None, monitor)
+    retrying(check_complete, run.path, plan.arrays)
+    if plan.job.nightly:
+        run.n_new_rows = retrying(count_new_rows, run, output.latest(), outcome.table.row_dims)
+    run.unmet = unmet_requirements(plan.job, run)
+    output.folder_of(run.run_id).sync()
+
+
+def _publish(job: Job, monitor: Monitor) -> None:
+    run, output = monitor.run, monitor.output
+    monitor.checkpoints = None
+    run.end("rejected" if run.unmet else "succeeded")
+    monitor.log(
+        f"{run.status.capitalize()} after {format_duration(run.seconds or 0)}"
+        + "".join(f"; {u}" for u in run.unmet)
+    )
+    monitor.store()
+    if run.status == "succeeded":
+        monitor.lock.confirm()
+        output.publish(run)
+    try:
+        output.folder_of(run.run_id).remove(CHECKPOINTS)
+        if job.nightly and job.nightly.keep:
+            output.prune(job.nightly.keep)
+    except OSError as error:  # the next run tries again
+        monitor.display.log(f"Warning: old files could not be removed: {error}")
+
+
+def _recognised(error: BaseException) -> BaseException:
+    """Dask tells of a lost scheduler in several ways."""
+    client = active_client()
+    if (
+        client
+        and isinstance(error, Exception)
+        and (isinstance(error, CancelledError) or client.status != "running")
+    ):
+        return ClusterLostError("The connection to the scheduler was lost. Run the job again to resume it.")
+    return error
+
+
+def _record_failure(error: BaseException, monitor: Monitor) -> None:
+    run, output = monitor.run, monitor.output
+    # In the first case another run has the output. In the second Dask may start this driver again.
+    if isinstance(error, OutputBusyError) or (isinstance(error, ClusterLostError) and run.submission):
+        return
+    with suppress(OSError, InputError, OutputBusyError):
+        monitor.lock.confirm()
+        if (latest := output.latest()) is not None and latest.run_id == run.run_id:
+            return
+        run.fail(error)
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if is_full or isinstance(error, _BEYOND_RESUMING):
+            monitor.checkpoints = None
+            output.discard_work(run.run_id)
+        if run.error_kind == "other":
+            monitor.log("".join(traceback.format_exception(error)).rstrip(), show=False)
+        monitor.log(f"{run.status.capitalize()}: {run.error}", show=False)
+        monitor.store()

@@ -1,0 +1,138 @@
+"""Hands a run to a cluster. Its driver is a task there, which Dask starts again if its worker dies."""
+
+import time
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from dclust.engine.context import active_client, using
+from dclust.errors import InputChangedError, InputError
+from dclust.service.admission import admit
+from dclust.service.cluster import WAIT_SECONDS, check_storage, computing, versions
+from dclust.service.control import QUEUE_SECONDS, mark_abandoned
+from dclust.service.display import Display
+from dclust.service.durations import parse_duration
+from dclust.service.errors import OutputBusyError
+from dclust.service.jobfile import JobSource, load_job
+from dclust.service.lock import Lock, lock_of
+from dclust.service.output import CANCEL, RESULT, Output
+from dclust.service.plan import make_plan
+from dclust.service.record import Run, now
+from dclust.service.runner import conduct, refusals_recorded
+from dclust.service.steps import plan_steps
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# The submitter holds the output this long at most, waiting for the driver to take it over.
+_HANDOVER_SECONDS = 5
+# Above other jobs' passes: the driver gives up its thread at once.
+_PRIORITY = 100
+
+
+def submit(
+    job: JobSource,
+    client: "Client | str | None" = None,
+    *,
+    force: bool = False,
+    wait: str | float = WAIT_SECONDS,
+) -> Run:
+    """Check a job, hand it to a cluster and return its record. `dclust.wait` waits for its end."""
+    from distributed import fire_and_forget
+
+    job, wait = load_job(job), parse_duration(wait)
+    if client is None and active_client() is None:
+        raise InputError("submit needs a cluster: give a distributed.Client or a scheduler's address.")
+    output, submission = Output.at(job.output.store), uuid4().hex
+    with ExitStack() as stack:
+        with refusals_recorded(job):
+            plan_steps(job)
+            stack.enter_context(computing(client, None, None, wait))
+            plan = make_plan(job)
+        lock = stack.enter_context(lock_of(output.folder, submission))
+        if (run := admit(plan, output, lock, force)).up_to_date:
+            return run
+        run.submission = submission
+        output.write(run)
+        cluster: Any = active_client()
+        try:
+            check_storage(cluster, job.input.store, run.path, wait)
+            key = f"dclust-driver-{run.run_id}-{submission}"
+            future = cluster.submit(
+                drive_submitted, str(output), run.run_id, submission, wait, key=key, priority=_PRIORITY
+            )
+            fire_and_forget(future)
+            _hand_over(future, lock)
+        except BaseException as error:
+            if lock.renew():
+                run.fail(error)
+                output.write(run)
+            raise
+    return output.read(run.run_id) or run
+
+
+def _hand_over(future: Any, lock: Lock) -> None:
+    deadline = time.monotonic() + _HANDOVER_SECONDS
+    while time.monotonic() < deadline and (holder := lock.holder()) and holder.token == lock.me.token:
+        if future.done():
+            future.result()
+        time.sleep(0.05)
+
+
+def drive_submitted(location: str, run_id: str, submission: str, wait: float) -> None:
+    """Runs on a worker. Its arguments are plain data, and its only answer is what it stores."""
+    from distributed import Client, get_worker, secede
+
+    worker, output = get_worker(), Output.at(location)
+    secede()
+    run = output.read(run_id)
+    # A copy that is no longer wanted must not so much as touch the lock.
+    if run is None or run.submission != submission or run.status in ("failed", "cancelled", "rejected"):
+        return
+    with suppress(OutputBusyError), lock_of(output.folder, submission) as lock:
+        lock.name_run(run_id)
+        run = next(output.runs(), None)
+        if run is None or run.submission != submission or not _is_to_run(run, output):
+            return
+        # Results come through the scheduler: a direct request to a frozen worker would never end.
+        client = Client(
+            worker.scheduler.address,
+            security=worker.security,
+            name="worker",
+            set_as_default=False,
+            direct_to_workers=False,
+        )
+        with client, using(client=client):
+            _drive(run, output, lock, wait)
+
+
+def _is_to_run(run: Run, output: Output) -> bool:
+    is_cancelled = output.folder_of(run.run_id).read(CANCEL) is not None
+    is_late = run.status == "queued" and (now() - run.updated).total_seconds() > QUEUE_SECONDS
+    if run.status == "succeeded":  # its driver died just before the swap, or just after
+        output.publish(run)
+    elif not run.is_over and (is_cancelled or is_late):
+        mark_abandoned(run, is_cancelled)
+        output.write(run)
+    return not run.is_over
+
+
+def _drive(run: Run, output: Output, lock: Lock, wait: float) -> None:
+    if run.status == "running":
+        run.interruptions.append("The driver's worker was lost.")
+    try:
+        plan = make_plan(load_job(run.job))
+        fingerprint, model_run = (
+            plan.table.fingerprint(),
+            plan.saved_model.run_id if plan.saved_model else run.model_run,
+        )
+        is_same = (fingerprint, model_run) == (run.input_fingerprint, run.model_run)
+        # Tasks of the earlier driver might still write blocks of the earlier input.
+        if not is_same and run.status == "running" and RESULT in output.folder_of(run.run_id).names():
+            raise InputChangedError("The input changed while the result was half written. Run the job again.")
+    except Exception as error:
+        run.fail(error)
+        output.write(run)
+        return
+    run.input_fingerprint, run.model_run, run.versions = fingerprint, model_run, versions()
+    conduct(plan, run, lock, Display(), wait, check_workers=False)

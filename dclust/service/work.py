@@ -1,0 +1,168 @@
+"""What a run computes, from the first pass to a complete result. `runner.py` has all that surrounds it."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dclust.data.storage import join
+from dclust.data.table import Table
+from dclust.data.usable import usable_table
+from dclust.data.writing import ResultWriter
+from dclust.engine.block import Block, Output
+from dclust.engine.driver import drive
+from dclust.engine.memory import keep
+from dclust.engine.passes import reduce, together
+from dclust.errors import InputError
+from dclust.metrics.scoring import Scores, Scoring
+from dclust.service import nightly
+from dclust.service.fitting import Fitted, entry, fit_steps
+from dclust.service.labelling import result_outputs, rival_column, with_input, with_labels, write_and_collect
+from dclust.service.model import Model
+from dclust.service.monitor import Monitor
+from dclust.service.outcome import Outcome, describe
+from dclust.service.output import MODEL, RESULT
+from dclust.service.plan import Plan
+from dclust.service.retries import retrying
+from dclust.service.steps import use_of
+from dclust.service.totals import Totals, count_outliers, exemplars_of, means_of, totals_of
+
+
+def carry_out(plan: Plan, previous: Model | None, monitor: Monitor) -> Outcome:
+    """Write the result and the model, and fill in the record. `previous` is last night's model."""
+    run, saved = monitor.run, plan.saved_model
+    monitor.begin("read")
+    table = retrying(usable_table if saved is None else saved.matched, plan.table)
+    first, *later = table.blocks.stages
+    raw = replace(table.blocks, stages=(replace(first, function=partial(retrying, first.function)), *later))
+    if saved is None:
+        fitted, matching = _name_clusters(fit_steps(plan, table, raw, previous, monitor), previous, monitor)
+    else:
+        steps = [entry(use_of(step), step) | {"seconds": 0.0} for step in saved.steps]
+        fitted, matching = Fitted(saved, raw, saved.prepared(raw), False, steps, [], []), None
+    run.steps = fitted.steps
+
+    outcome = _write_result(plan, table, fitted, monitor)
+    model = outcome.fitted.model
+    retrying(model.save, join(run.path, MODEL))
+    retrying(table.check_unchanged)
+    describe(outcome, monitor)
+    if previous is not None and matching is not None:
+        run.drift = nightly.drift(model, previous, matching)
+    return outcome
+
+
+def _name_clusters(fitted: Fitted, previous: Model | None, monitor: Monitor) -> tuple[Fitted, Any]:
+    """Give the clusters their ids, and centres if they have none. Either takes one pass, which they share."""
+    model, run = fitted.model, monitor.run
+    if model.clusterer is None:
+        return fitted, None
+    n_clusters, dtype = model.clusterer.n_clusters_, fitted.prepared.dtype
+    blocks, order = fitted.prepared, None
+    wanted: dict[str, Any] = {}
+    if "distance" not in model.clusterer.outputs(dtype):
+        wanted["means"] = partial(means_of, n_clusters)
+    if previous is not None and previous.clusterer is not None:
+        order = nightly.feature_order(previous, model)
+        if order is None or "labels" not in previous.clusterer.outputs(dtype):
+            monitor.warn(
+                "The last model cannot label this input, whose features differ. All clusters get new ids."
+            )
+        else:
+            blocks = with_input(nightly.with_previous_labels(fitted.raw, previous, order), fitted)
+            wanted["overlap"] = partial(nightly.overlap_of, n_clusters)
+    found: dict[str, Any] = {}
+    if wanted:
+        monitor.begin("survey")
+        blocks = model.clusterer.labelled(blocks, training=True)
+        found = dict(zip(wanted, drive(together(reduce(blocks, f) for f in wanted.values())), strict=True))
+
+    matching = nightly.Matching(np.full(n_clusters, -1), 1.0)
+    ids = np.arange(n_clusters, dtype=np.int32)
+    if previous is not None and previous.clusterer is not None:
+        if order is not None and "overlap" in found:
+            matching = nightly.match_clusters(found["overlap"], previous, order)
+        ids = nightly.assign_ids(matching.earlier, previous.cluster_ids, run.next_cluster_id)
+    model = replace(model, cluster_ids=ids, member_means=found["means"].values if "means" in found else None)
+    return replace(fitted, model=model), matching if previous and previous.clusterer else None
+
+
+def _write_result(plan: Plan, table: Table, fitted: Fitted, monitor: Monitor) -> Outcome:
+    model, location = fitted.model, join(monitor.run.path, RESULT)
+    blocks = with_labels(with_input(fitted.raw, fitted), fitted)
+    collectors: dict[str, Any] = {"n_rows": len}
+    scorings = _scorings(plan, fitted)
+    if model.clusterer is not None:
+        blocks = blocks.with_column("distance", model.outputs(blocks.dtype)["distance"])
+        collectors |= _cluster_collectors(plan, fitted)
+        collectors |= {scoring.column: scoring.summarise for scoring in scorings}
+    outputs = result_outputs(model, blocks, plan.arrays)
+    order = np.argsort(model.cluster_ids)
+    ids = model.cluster_ids[order] if model.clusterer else None
+
+    # It empties the store, so an attempt that finds written blocks in a checkpoint must skip it.
+    fills, _ = monitor.stage(
+        "write", lambda: retrying(ResultWriter.create, location, table, outputs, ids).fills
+    )
+    writer = ResultWriter(location, fills)
+    outputs.pop("silhouette", None)
+    collected = drive(write_and_collect(blocks, writer, outputs, collectors))
+    if collected["n_rows"] is None:
+        raise InputError("No complete row is left: every row has a missing value or is excluded.")
+    scores = _score(plan, fitted, scorings, collected, writer, monitor)
+
+    if model.clusterer is None:
+        retrying(writer.finish, table)
+        return Outcome(table, fitted, collected, scores)
+    totals: Totals = collected["totals"]
+    exemplars = collected["exemplars"].positions[order] if "exemplars" in collected else None
+    retrying(writer.finish, table, totals.sizes[order], totals.inputs.values[order], exemplars)
+    if fitted.training:
+        fitted = replace(fitted, model=replace(model, profile=totals.profile()))
+    return Outcome(table, fitted, collected, scores)
+
+
+def _cluster_collectors(plan: Plan, fitted: Fitted) -> dict[str, Any]:
+    n_clusters, profile = len(fitted.model.cluster_ids), fitted.model.profile
+    collectors: dict[str, Any] = {"totals": partial(totals_of, n_clusters)}
+    if plan.job.output.exemplars and n_clusters:
+        collectors["exemplars"] = partial(exemplars_of, n_clusters, plan.job.output.exemplars)
+    if profile is not None:
+        collectors["n_outliers"] = partial(count_outliers, profile.outlier_distance)
+    return collectors
+
+
+def _scorings(plan: Plan, fitted: Fitted) -> list[Scoring]:
+    columns = ["labels", *map(rival_column, range(len(fitted.rivals)))] if plan.metrics else []
+    return [Scoring(tuple(plan.metrics), column, fitted.model.metric, plan.job.seed) for column in columns]
+
+
+def _score(
+    plan: Plan,
+    fitted: Fitted,
+    scorings: list[Scoring],
+    collected: dict[str, Any],
+    writer: ResultWriter,
+    monitor: Monitor,
+) -> list[Scores]:
+    if not scorings:
+        return []
+    monitor.begin("metrics")
+    blocks = with_labels(fitted.prepared, fitted)
+    if scorings[0].further_passes(collected["n_rows"], blocks.n_features) > 1:
+        blocks = keep(blocks)
+    scores = drive(together(scoring.scores(blocks, collected[scoring.column]) for scoring in scorings))
+    if "silhouette" in plan.arrays:
+        silhouette = scores[0].silhouette
+        undefined = Output(_undefined, blocks.dtype)
+        drive(
+            write_and_collect(
+                blocks, writer, {"silhouette": silhouette.per_row if silhouette else undefined}, {}
+            )
+        )
+    return scores
+
+
+def _undefined(block: Block) -> np.ndarray:
+    return np.full(len(block), np.nan)
