@@ -16,7 +16,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dclust.algorithms.parameters import check_parameters
-from dclust.data.arrays import array_table, as_table, is_in_memory, table_of, with_weights
+from dclust.data.arrays import array_table, as_table, is_in_memory, rows_array, table_of, with_weights
 from dclust.data.table import Table
 from dclust.data.usable import table_for_model
 from dclust.engine.block import Block, Output
@@ -118,8 +118,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return blocks.transformed(self.outputs(blocks.dtype)["embedding"])
 
     def transform(self, X: Any) -> Any:
-        blocks = self.transformed(self._new_blocks(X))
-        return map_rows(blocks, Output(_rows, blocks.dtype, blocks.n_features))
+        return rows_array(self.transformed(self._new_blocks(X)))
 
     @property
     def _n_features_out(self) -> int | None:
@@ -161,10 +160,6 @@ class Clusterer(ClusterMixin, Labeller, ABC):
 def match_features(table: Table, n_features: int, names: Any, dropped: Collection[str] = ()) -> Blocks:
     """A table's blocks with the features that a model was fitted on, matched by name if both have names."""
     return table_for_model(table, n_features, names, dropped).blocks
-
-
-def _rows(block: Block) -> np.ndarray:
-    return block.rows
 
 
 def _labels(block: Block) -> np.ndarray:

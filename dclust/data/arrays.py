@@ -11,11 +11,14 @@ from dask import is_dask_collection
 from dclust.data.conventions import working_dtype
 from dclust.data.table import Table
 from dclust.data.usable import usable_table
-from dclust.engine.block import Block
-from dclust.engine.blocks import Blocks
+from dclust.engine.block import Block, Output
+from dclust.engine.blocks import Blocks, Kept
+from dclust.engine.graphs import map_rows
 from dclust.engine.layout import Layout
 from dclust.errors import InputError
 from dclust.kernels.finite import all_finite
+
+_ORIGIN = "_dclust_rows"
 
 
 def is_in_memory(X: Any) -> bool:
@@ -44,10 +47,26 @@ def table_of(X: Any) -> Table:
 
         return bare_table(X)
     if is_dask_collection(X):
+        name, blocks = getattr(X, _ORIGIN, (None, None))
+        # Assigning to a Dask array renames it.
+        if name == getattr(X, "name", "") and blocks is not None:
+            return Table(blocks)
         return array_table(_checked_dask_array(X))
     from sklearn.utils import check_array
 
     return array_table(check_array(X, ensure_all_finite=False))
+
+
+def rows_array(blocks: Blocks) -> Any:
+    """The rows as an array. A lazy one remembers them, so the next step of a pipeline takes it as a table."""
+    array = map_rows(blocks, Output(_rows, blocks.dtype, blocks.n_features))
+    if not blocks.in_memory:
+        setattr(array, _ORIGIN, (array.name, replace(blocks, kept=Kept())))
+    return array
+
+
+def _rows(block: Block) -> np.ndarray:
+    return block.rows
 
 
 def _checked_dask_array(X: Any) -> Any:

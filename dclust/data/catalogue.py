@@ -1,4 +1,4 @@
-"""The arrays of a store or of an xarray object, by name, with their dimensions and coordinates."""
+"""The arrays of a store, by name, with their dimensions and coordinates."""
 
 import json
 import posixpath
@@ -28,6 +28,7 @@ _TEXT = "nullable-string-array"
 class Catalogue:
     title: str
     names: list[str]
+    is_anndata: bool = False
 
     def find(self, name: str) -> Field | None:
         raise NotImplementedError
@@ -59,6 +60,7 @@ class StoreCatalogue(Catalogue):
     def __init__(self, location: str) -> None:
         self.title, self.objects = location, objects_at(location)
         self._nodes: dict[str, Node | None] = {}
+        self.is_anndata = self.attributes("").get("encoding-type") == "anndata"
         if self.node("") is None and not self.names:
             raise InputError(f"{location} is not a Zarr store: it has no zarr.json, .zgroup or .zarray.")
 
@@ -73,10 +75,6 @@ class StoreCatalogue(Catalogue):
 
     def attributes(self, path: str) -> dict[str, Any]:
         return (self.node(path) or {}).get("attributes") or {}
-
-    @cached_property
-    def is_anndata(self) -> bool:
-        return self.attributes("").get("encoding-type") == "anndata"
 
     @cached_property
     def names(self) -> list[str]:  # type: ignore[override]
@@ -217,39 +215,3 @@ def _with_fill_as_mask(attrs: dict[str, Any], fill: Any) -> dict[str, Any]:
     packed = "scale_factor" in attrs and not any(key in attrs for key in MASKS)
     declared = "_ARRAY_DIMENSIONS" in attrs and isinstance(fill, np.number) and (fill != 0 or packed)
     return {"_FillValue": fill} | attrs if declared else attrs
-
-
-class XarrayCatalogue(Catalogue):
-    title = "the xarray object"
-
-    def __init__(self, source: Any) -> None:
-        if not hasattr(source, "data_vars"):
-            name = "data" if source.name is None or source.name in source.coords else source.name
-            source = source.to_dataset(name=name)
-        # A stacked dimension has no stored form; its levels remain as coordinates.
-        stacked = [dim for dim in source.dims if getattr(source.indexes.get(dim), "nlevels", 1) > 1]
-        self.dataset = source.reset_index(stacked) if stacked else source
-        self._keys = {str(key): key for key in self.dataset.variables}
-        self.names = list(self._keys)
-
-    def data_names(self) -> list[str]:
-        serving = {variable.attrs.get("grid_mapping") for variable in self.dataset.values()}
-        serving |= {coordinate.attrs.get("bounds") for coordinate in self.dataset.coords.values()}
-        return [str(name) for name in self.dataset.data_vars if name not in serving]
-
-    def find(self, name: str) -> Field | None:
-        if name not in self._keys:
-            return None
-        variable = self.dataset.variables[self._keys[name]]
-        if variable.chunks is None and not variable._in_memory:
-            variable = variable.chunk(variable.encoding.get("preferred_chunks") or "auto")
-        array = variable.values if variable.chunks is None else variable.data
-        mapping = {key: value for key, value in variable.encoding.items() if key == "grid_mapping"}
-        return Field(
-            name, tuple(map(str, variable.dims)), array, with_masks(mapping | variable.attrs, array.dtype)
-        )
-
-    def coordinates(self, field: Field) -> dict[str, Field]:
-        names = [*map(str, self.dataset.coords), str(field.attrs.get("grid_mapping"))]
-        found = (self.find(name) for name in names if name != field.name)
-        return {other.name: other for other in found if other and set(other.axes) <= set(field.axes)}

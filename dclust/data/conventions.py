@@ -2,18 +2,20 @@
 
 import base64
 import struct
-import warnings
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from dclust.data.encoding import quietly
 from dclust.errors import InputError
 
 Attributes = Mapping[str, Any]
 
 MASKS = ("_FillValue", "missing_value", "nodata")
-_PACKING = ("scale_factor", "add_offset", "_Unsigned")
+TIME_CODING = ("units", "calendar", "dtype")
+PACKING = ("scale_factor", "add_offset", "_Unsigned")
 # Packed values stay in float32 while its rounding is this many times finer than their step.
 _SPARE_PRECISION = 32
 
@@ -61,11 +63,11 @@ def with_masks(attrs: Attributes, dtype: np.dtype, extra: Iterable[float] = ()) 
 
 
 def is_coded(attrs: Attributes) -> bool:
-    return any(key in attrs for key in ("missing_value", *_PACKING))
+    return any(key in attrs for key in ("missing_value", *PACKING))
 
 
 def is_time(attrs: Attributes) -> bool:
-    return " since " in str(attrs.get("units", ""))
+    return " since " in str(attrs.get("units", "")) or str(attrs.get("dtype")).startswith("timedelta")
 
 
 def decode(values: np.ndarray, attrs: Attributes, times: bool = False) -> np.ndarray:
@@ -75,24 +77,44 @@ def decode(values: np.ndarray, attrs: Attributes, times: bool = False) -> np.nda
         return values
     import xarray
 
-    wanted = ("missing_value", *_PACKING, *(("units", "calendar") if times else ()))
+    wanted = ("missing_value", *PACKING, *(TIME_CODING if times else ()))
     coding = {key: attrs[key] for key in wanted if key in attrs}
     # xarray takes the type of the result from these, and would keep an integer.
-    coding |= {key: float(np.ravel(coding[key])[0]) for key in _PACKING[:2] if key in coding}
+    coding |= {key: float(np.ravel(coding[key])[0]) for key in PACKING[:2] if key in coding}
     missing = coding.pop("missing_value", [])
     if missing:
         coding["_FillValue"] = missing[0]
-    for other in missing[1:]:  # xarray warns of several, and no filter is safe among threads
+    for other in missing[1:]:  # xarray warns of several
         values = np.where(values == other, missing[0], values)
     variable = xarray.Variable([f"axis_{axis}" for axis in range(values.ndim)], values, coding)
     if not times:
         return xarray.conventions.decode_cf_variable("", variable, decode_times=False).values
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", xarray.SerializationWarning)
+        with quietly():
             return xarray.conventions.decode_cf_variable("", variable).values
     except (ValueError, OverflowError):
         return decode(values, attrs)  # such as months since a date, which stay numbers
+
+
+def decode_into(values: np.ndarray, attrs: Attributes, out: np.ndarray) -> None:
+    """Small integers have few values, so those are decoded once and then looked up."""
+    if values.dtype.kind not in "iu" or values.itemsize > 2 or not out.flags.c_contiguous:
+        out[...] = decode(values, attrs)
+        return
+    from dclust.kernels.interleave import look_up
+
+    coding = tuple(
+        (key, *np.ravel(attrs[key]).tolist()) for key in ("missing_value", *PACKING) if key in attrs
+    )
+    table = _decoded_integers(values.dtype, coding, out.dtype)
+    look_up(table, values.reshape(-1).view(f"u{values.itemsize}"), out.reshape(-1))
+
+
+@lru_cache(64)
+def _decoded_integers(stored: np.dtype, coding: tuple[Any, ...], dtype: np.dtype) -> np.ndarray:
+    every = np.arange(256**stored.itemsize, dtype=f"u{stored.itemsize}").view(stored)
+    attrs = {key: values if key == "missing_value" else values[0] for key, *values in coding}
+    return decode(every, attrs).astype(dtype)
 
 
 def encode_times(values: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:

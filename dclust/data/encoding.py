@@ -4,7 +4,10 @@ The usual codecs are called directly: Zarr's own pipeline costs 0.2 ms a chunk o
 """
 
 import json
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -14,6 +17,7 @@ import numpy as np
 from dclust.errors import InputError
 
 _COMPRESSORS = ("blosc", "crc32c", "gzip", "zstd")
+_FILTERS = threading.RLock()
 _BLOSC_LENGTH = slice(12, 16)  # where its header holds the length of the whole frame
 
 
@@ -117,6 +121,13 @@ class Encoding:
         return self.codec.shape
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without warnings about what a store's writer chose. The filters are global, so threads take turns."""
+    with _FILTERS, warnings.catch_warnings(action="ignore"):
+        yield
+
+
 def _zarr_array(document: dict[str, Any], chunk: Any = None) -> Any:
     """An array in memory with this metadata, and perhaps its first chunk."""
     import zarr
@@ -124,8 +135,7 @@ def _zarr_array(document: dict[str, Any], chunk: Any = None) -> Any:
 
     name = ".zarray" if document["zarr_format"] == 2 else "zarr.json"
     contents = {name: Buffer.from_bytes(json.dumps(document).encode())}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about what the writer chose
+    with quietly():
         array = zarr.open_array(contents, mode="r", zarr_format=document["zarr_format"])
     if chunk is not None:
         contents[array.metadata.encode_chunk_key((0,) * array.ndim)] = Buffer.from_bytes(bytes(chunk))

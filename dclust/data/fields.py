@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from dclust.data.chunks import Absence, StoredArray
-from dclust.data.conventions import decode, is_coded
+from dclust.data.conventions import decode, decode_into, is_coded
 from dclust.data.picks import Pick, as_index, touched
 from dclust.data.sparse import SparseRows
 
@@ -67,6 +67,15 @@ class Field:
         numbers = [number for number, axis in enumerate(self.axes) if axis in growing]
         return replace(self, array=self.array.watched(list(map(self.pick, self.axes)), numbers, absence))
 
+    def exact(self) -> Self:
+        """With plain integers left unmasked: as floats, ids and times would lose digits."""
+        unmasked = {key: value for key, value in self.attrs.items() if key != "missing_value"}
+        return (
+            replace(self, attrs=unmasked)
+            if self.array.dtype.kind in "iu" and not is_coded(unmasked)
+            else self
+        )
+
     def loaded(self) -> Self:
         return replace(self, axes=self.dims, array=self.raw(), picks={}, dropped=frozenset())
 
@@ -94,9 +103,9 @@ class Field:
             wanted, back = np.unique(places[dim], return_inverse=True)
             pick = self.pick(dim)
             positions = wanted + pick.start if isinstance(pick, range) else pick[wanted]
-            return replace(self, picks={**self.picks, dim: positions}).values()[back].reshape(shape)
+            return replace(self, picks={**self.picks, dim: positions}).values(times=True)[back].reshape(shape)
         points = ({d: slice(places[d][i], places[d][i] + 1) for d in self.dims} for i in np.ndindex(shape))
-        return np.concatenate([self.values(point).ravel() for point in points]).reshape(shape)
+        return np.concatenate([self.values(point, times=True).ravel() for point in points]).reshape(shape)
 
     def decoded(self, values: np.ndarray, times: bool = False) -> np.ndarray:
         if self.categories is not None:
@@ -107,10 +116,13 @@ class Field:
         return decode(values, self.attrs, times)
 
     def read_into(self, region: Region, out: np.ndarray) -> None:
-        """Like `values`, into a floating-point array, without a copy where nothing is to be decoded."""
+        """Like `values`, into an array of any type that holds them, without a copy if it can."""
         if is_coded(self.attrs):
-            out[...] = self.values(region)
-        elif (missing := self._read(region, out)[1]) is not None:
+            stored, missing = self._read(region)
+            decode_into(stored, self.attrs, out)
+        else:
+            missing = self._read(region, out)[1]
+        if missing is not None:
             out[missing] = np.nan
 
     def sliced(self, region: Region | None = None) -> Any:

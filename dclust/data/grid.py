@@ -4,10 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from dclust.data.conventions import MASKS, is_time
+from dclust.data.conventions import MASKS, PACKING, TIME_CODING, is_time
 from dclust.data.fields import Field
 
-_CODING = (*MASKS, "scale_factor", "add_offset", "_Unsigned")
 # These name arrays that a result does not have.
 _REFERENCES = ("bounds", "climatology", "coordinates", "grid_mapping")
 
@@ -27,7 +26,7 @@ class Grid:
         coords = {}
         for name, coord in self.coords_on(dims).items():
             values = coord.values(times=True)
-            decoded = ("units", "calendar") if is_time(coord.attrs) and values.dtype.kind in "MO" else ()
+            decoded = TIME_CODING if is_time(coord.attrs) and values.dtype.kind in "mMO" else ()
             attrs = {key: value for key, value in own_attributes(coord).items() if key not in decoded}
             coords[name] = (coord.dims, values, attrs)
         return coords
@@ -35,4 +34,4 @@ class Grid:
 
 def own_attributes(coord: Field) -> dict[str, Any]:
     """Those that still hold for the decoded values, on their own."""
-    return {key: value for key, value in coord.attrs.items() if key not in _CODING + _REFERENCES}
+    return {key: value for key, value in coord.attrs.items() if key not in MASKS + PACKING + _REFERENCES}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dclust.data.conventions import is_coded
 from dclust.data.fields import Field, arranged
 from dclust.data.selection import satisfies
 from dclust.data.spec import Condition
@@ -45,6 +46,15 @@ class Reader:
     def fields(self) -> list[Field]:
         return [*self.features, *self.columns.values()]
 
+    @cached_property
+    def _integers(self) -> type | None:
+        """The type of features that are all small integers, none of which can be missing."""
+        plain = all(f.is_stored and not is_coded(f.attrs) for f in self.features)
+        if not plain or any(part.absence == "missing" for f in self.features for part in f.array.parts):
+            return None
+        dtype = np.result_type(*(field.array.dtype for field in self.features))
+        return dtype.type if dtype.kind in "iu" and dtype.itemsize <= 2 else None
+
     def detached(self) -> tuple[Self, list[Any]]:
         """The reader without its NumPy and Dask arrays, and those arrays with the row dimensions first."""
         inputs = []
@@ -62,7 +72,7 @@ class Reader:
     def __call__(self, index: int, *pieces: np.ndarray) -> Block:
         rows, columns, wanted = self._read(self.layout.region(index), iter(pieces))
         weights = columns.pop("weights", None)
-        if not all_finite(rows.reshape(-1)):
+        if self._integers is None and not all_finite(rows.reshape(-1)):
             if self.bare:
                 raise InputError(
                     "Input X contains NaN or infinity, or values that it declares missing. "
@@ -115,7 +125,7 @@ class Reader:
             rows = np.empty((n_rows, self.widths[0]), self.dtype)
             self._fill(rows, first, region, shape, pieces)
             return rows if self.kept is None else rows.take(self.kept, axis=1)
-        planes = np.empty((sum(self.widths), n_rows), self.dtype)
+        planes = np.empty((sum(self.widths), n_rows), self._integers or self.dtype)
         for field, part in zip(self.features, np.split(planes, np.cumsum(self.widths)[:-1]), strict=True):
             self._fill(part.T, field, region, shape, pieces)
         planes = planes if self.kept is None else planes[self.kept]

@@ -83,12 +83,16 @@ def explained(location: Location) -> Iterator[None]:
 
     try:
         yield
-    except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
-        raise InputError(
-            f"Access to {location} was refused. Each machine needs credentials in its environment, "
-            "such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-        ) from None
     except exceptions.BaseError as error:
+        # A failed listing has a generic type, so the server's answer is looked for in its text.
+        refusals = (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError)
+        if isinstance(error, refusals) or "403 Forbidden" in str(error):
+            raise InputError(
+                f"Access to {location} was refused. Each machine needs credentials in its environment, "
+                "such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            ) from None
+        if "NoSuchBucket" in str(error):
+            raise InputError(f"The bucket of {location} does not exist.") from None
         raise OSError(f"Cannot reach {location}: {_reason(error)}") from None
 
 

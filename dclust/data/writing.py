@@ -25,6 +25,7 @@ from dclust.engine.layout import Layout
 FORMAT_VERSION = 1
 NO_EXEMPLAR = -1
 
+_BLANKS = {"f": np.nan, "i": NO_EXEMPLAR, "m": "NaT", "M": "NaT", "O": "", "U": ""}
 _LABELS = "Cluster id; -1 is noise or an outlier, -2 a row with missing values"
 _RESERVED = {
     "cluster",
@@ -233,7 +234,7 @@ def _put_exemplars(group: Any, grid: Grid, positions: np.ndarray) -> None:
     named = {dim: dim for dim in grid.rows if dim in grid.coords and dim != grid.ids}
     for name, source in (named | ({"ids": grid.ids} if grid.ids else {})).items():
         values = grid.coords[source].at(along)
-        blank = {"f": np.nan, "i": -1, "M": np.datetime64("NaT"), "O": "", "U": ""}.get(values.dtype.kind)
+        blank = _BLANKS.get(values.dtype.kind)
         if blank is not None and not hasattr(values.flat[0], "calendar"):
             values[absent] = blank
         _put_values(group, f"exemplar_{name}", dims, values, grid.coords[source])

@@ -1,24 +1,68 @@
 """From one plane per feature to one row per cell, and which rows are complete."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from dclust.kernels.compile import kernel
+from dclust.kernels.simd import emit_address, emit_convert, emit_load, emit_shuffle, emit_store
 
+# A patch is this many features of this many rows, transposed in registers.
+_FEATURES, _ROWS = 4, 16
 _TILE_VALUES = 4096
-_CACHE_LINE_ROWS = 16
+
+
+@intrinsic
+def _move_patch(_: Any, planes: Any, start: Any, n_rows: Any, rows: Any, at: Any, n_features: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        element = context.get_value_type(rows.dtype)
+        unsigned = isinstance(planes.dtype, types.Integer) and not planes.dtype.signed
+
+        def address(kind: Any, array: Any, first: Any, step: Any, count: int) -> Any:
+            offset = builder.add(first, builder.mul(step, step.type(count)))
+            return emit_address(context, builder, kind, array, offset)
+
+        lines = []
+        for feature in range(_FEATURES):
+            line = emit_load(builder, address(planes, *values[:3], feature), _ROWS)
+            line = builder.zext(line, ir.VectorType(ir.IntType(32), _ROWS)) if unsigned else line
+            lines.append(emit_convert(builder, line, element))
+        halves = [emit_shuffle(builder, *lines[i : i + 2], list(range(2 * _ROWS))) for i in (0, 2)]
+        order = [feature * _ROWS + row for row in range(_ROWS) for feature in range(_FEATURES)]
+        patch = emit_shuffle(builder, halves[0], halves[1], order)
+        for row in range(_ROWS):
+            lanes = list(range(row * _FEATURES, (row + 1) * _FEATURES))
+            emit_store(builder, address(rows, *values[3:], row), emit_shuffle(builder, patch, patch, lanes))
+
+    return types.void(planes, start, n_rows, rows, at, n_features), codegen
 
 
 @kernel
 def interleave(planes: np.ndarray, rows: np.ndarray) -> None:
-    """`rows[...] = planes.T`, a tile at a time, so that both are touched at the speed of memory."""
+    """`rows[...] = planes.T`. Both are contiguous; planes are floats, or integers of at most 16 bits."""
     n_features, n_rows = planes.shape
-    step = max(_CACHE_LINE_ROWS, _TILE_VALUES // n_features)
-    for start in range(0, n_rows, step):
-        tile = rows[start : start + step]
+    n_patched = n_rows - n_rows % _ROWS if n_features >= _FEATURES else 0
+    step = _ROWS * max(2, _TILE_VALUES // (_ROWS * n_features))
+    for tile in range(0, n_patched, step):
+        for first in range(0, n_features, _FEATURES):
+            feature = min(first, n_features - _FEATURES)  # the last patch overlaps its neighbour
+            for row in range(tile, min(tile + step, n_patched), _ROWS):
+                _move_patch(
+                    planes, feature * n_rows + row, n_rows, rows, row * n_features + feature, n_features
+                )
+    for row in range(n_patched, n_rows):
         for feature in range(n_features):
-            plane = planes[feature, start : start + step]
-            for i in range(len(plane)):
-                tile[i, feature] = plane[i]
+            rows[row, feature] = planes[feature, row]
+
+
+@kernel
+def look_up(table: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
+    """`out[...] = table[codes]`, without NumPy's copy of the codes as 64-bit integers."""
+    for i in range(len(codes)):
+        out[i] = table[codes[i]]
 
 
 @kernel

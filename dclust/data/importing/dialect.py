@@ -17,15 +17,11 @@ from dclust.errors import InputError
 BLANKS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>")
 PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?(?i:inf|infinity|nan)"
 # Also what a spreadsheet shows for a number: grouped digits, either decimal mark, a currency, a percentage.
-_GAP = " \u00a0\u202f"
-ANY_NUMBER = (
-    (
-        rf"[-+\u2212(']?[$€£¥]?[{_GAP}]?-?(\d{{1,3}}([,.'\u2019{_GAP}]\d{{2,3}})*[,.'\u2019{_GAP}]\d{{3}}([.,]\d*)?"
-        rf"|\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?[{_GAP}]?[%$€£¥]?[-)]?"
-    )
-    .replace(r"\u2212", "\u2212")
-    .replace(r"\u2019", "\u2019")
-)
+SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_SIGN = "[-+('\N{MINUS SIGN}]"
+_GROUP = f"[,.'\N{RIGHT SINGLE QUOTATION MARK}{SPACES}]"
+_DIGITS = rf"\d{{1,3}}({_GROUP}\d{{2,3}})*{_GROUP}\d{{3}}([.,]\d*)?|\d+[.,]?\d*|[.,]\d+"
+ANY_NUMBER = rf"{_SIGN}?[$€£¥]?[{SPACES}]?-?({_DIGITS})([eE][-+]?\d+)?[{SPACES}]?[%$€£¥]?[-)]?"
 
 _is_number = re.compile(f"{PLAIN_NUMBER}|{ANY_NUMBER}").fullmatch
 _HEAD_CHARACTERS = 2**18
@@ -53,8 +49,8 @@ def read_dialect(path: Path, options: Options) -> Dialect:
     lines[:skipped] = [""] * min(skipped, len(lines))
     delimiter = options.delimiter or _delimiter(lines)
     rows = _rows(lines, delimiter)
-    if not rows:
-        raise InputError(f"{path} holds no rows.")
+    if not rows or (len(rows) == 1 and not any(map(_is_number, rows[0].cells))):
+        raise InputError(f"{path} holds no rows of numbers.")
     width = _usual_width(rows)
     body = [row.cells for row in rows if len(row.cells) == width]
     used = [j for j in range(width) if any(cells[j] for cells in body[len(body) > 1 :])]

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import compute, csv
 
 from dclust.data.creating import Batch
-from dclust.data.importing.dialect import ANY_NUMBER, BLANKS, PLAIN_NUMBER, Dialect, read_dialect
+from dclust.data.importing.dialect import ANY_NUMBER, BLANKS, PLAIN_NUMBER, SPACES, Dialect, read_dialect
 from dclust.data.importing.source import Options, Source
 from dclust.engine.block import MISSING
 from dclust.errors import InputError
@@ -88,8 +88,10 @@ class TextFile:
         blanks = pa.array([*BLANKS, *(self.options.missing or ())])
         if compute.any(blank := compute.is_in(column, blanks)).as_py():
             column = compute.if_else(blank, _NO_TEXT, column)
+        if not compute.all(compute.string_is_ascii(column), min_count=0).as_py():
+            column = compute.replace_substring(column, "\N{MINUS SIGN}", "-")
         if mark := self.options.thousands:
-            group = "[ \u00a0\u202f]" if mark == " " else re.escape(mark)
+            group = f"[{SPACES}]" if mark == " " else re.escape(mark)
             grouped = compute.match_substring_regex(
                 column, rf"^[-+]?\d{{1,3}}({group}\d{{2,3}})*{group}\d{{3}}(\D|$)"
             )
@@ -210,6 +212,8 @@ def _bad_cell(file: TextFile, name: str, line: int, cell: str) -> InputError:
             f"The decimal mark was taken to be {file.dialect.decimal!r}. Set --decimal or --thousands, "
             "or save the column as plain numbers"
         )
+    elif line == file.dialect.data_line + 1:
+        remedy = f"Remove the line if it holds units, or else mend the cell, or give --missing {cell[:40]!r}"
     else:
         remedy = f"Mend the cell, or give --missing {cell[:40]!r} if it stands for no value"
     return InputError(

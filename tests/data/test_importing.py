@@ -1,0 +1,173 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+import zarr
+
+from dclust import InputError, open_table
+from dclust.data.examples import write_example
+from dclust.data.importing.files import import_file
+from dclust.data.importing.source import Options
+
+CLEAN = "length,mass,kind\n1.5,20,oak\n-2.25,1300,elm\n3e-1,7,oak\n"
+DATA = [[1.5, 20], [-2.25, 1300], [0.3, 7]]
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def imported(tmp_path):
+    def run(content, name="table.csv", force=True, **options):
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        source = import_file(tmp_path / name, tmp_path / "out.zarr", Options(**options), force)
+        return source, xr.open_zarr(tmp_path / "out.zarr").load()
+
+    return run
+
+
+SAME = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": EUROPEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "mark and carriage returns": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "no last newline": CLEAN.strip(),
+    "blank rows": "\n" + CLEAN.replace("oak\n", "oak\n\n,,\n  \n"),
+    "title": "Trees of 2024\n\n" + CLEAN,
+    "padded title": "Trees, 2024;;\n;;\n" + EUROPEAN,
+    "separator line": "sep=;\n" + EUROPEAN,
+    "padded cells": CLEAN.replace(",", " ,  "),
+    "quoted": '"length","mass","kind"\n"1,5","20","oak"\n"-2,25","1300","elm"\n"0,3","+7","oak"\n',
+    "empty last column": CLEAN.replace("\n", ",\n"),
+    "row numbers": ",length,mass,kind\n0,1.5,20,oak\n1,-2.25,1300,elm\n2,0.3,7,oak\n",
+    "minus sign": CLEAN.replace("-2", "\N{MINUS SIGN}2"),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_files_as_spreadsheets_save_them_give_the_same_store(imported, form):
+    source, store = imported(SAME[form], truth="kind")
+    assert store["data"].values.tolist() == DATA
+    assert store.truth.values.tolist() == ["oak", "elm", "oak"]
+    assert source.taken == store.feature.values.tolist() == ["length", "mass"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options"),
+    [
+        (CLEAN.replace("oak", "ök").encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
+        (CLEAN.replace("1300", '"1,300"'), "Line 3 .* '1,300' .*--thousands", {"thousands": ","}),
+        (EUROPEAN.replace("1300", "1.300"), "Line 3 .* '1.300' .*--thousands", {"thousands": "."}),
+        (CLEAN.replace("length,mass", "400,500"), "--header", {"header": True}),
+        (CLEAN.replace("kind\n", "kind\nm,kg,\n"), "Line 2 .* units", {"skip_rows": 1}),
+    ],
+)
+def test_what_is_unclear_is_asked_and_the_option_settles_it(imported, content, message, options):
+    with pytest.raises(InputError, match=message):
+        imported(content)
+    assert imported(content, **options)[1]["data"].values.tolist() == DATA
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no rows"),
+        ("a,b\n", "no rows"),
+        ("a,b\nx,y\nz,w\n", "no column of numbers"),
+        ("a;b\n1,234;5\n2,500;6\n", "--decimal ',' or --thousands"),
+        ("mass\n1,5\n2,5\n", "--decimal"),
+        (CLEAN + "4.5\n", "Line 5 .* has 1 cells"),
+        (CLEAN + "Total,1327,\n", "totals"),
+        (CLEAN.replace("20,oak", '20,"oak'), "Line 2 .* quote"),
+        (CLEAN.replace("20", "20%").replace("1300", "13%").replace(",7", ",7%"), "plain numbers"),
+    ],
+)
+def test_a_faulty_file_is_refused_and_nothing_is_stored(imported, tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        imported(content)
+    assert [path.name for path in tmp_path.iterdir()] == ["table.csv"]
+
+
+def test_one_bad_cell_far_down_is_named_and_never_costs_its_column(imported):
+    values = np.random.default_rng(0).normal(size=(150_000, 2))
+    lines = [f"{a!r},{b!r}" for a, b in values.tolist()]
+    lines[140_000], values[140_000] = "1,oops", (1, np.nan)
+    content = "a,b\n \n" + "\n".join(lines)
+    with pytest.raises(InputError, match=r"Line 140003 .* 'oops' in the column 'b'"):
+        imported(content)
+    source, store = imported(content, missing=["oops"])
+    np.testing.assert_array_equal(store["data"], values)
+    assert source.notes == ["The column 'b' is blank in 1 of the rows."]
+
+
+def test_it_says_what_it_left_and_keeps_ids_as_they_are_written(imported):
+    content = "code,a,b,note,class,spare\n007,1,NA,fine,2,\n010,2,5,,,\n"
+    source, store = imported(content, ids="code", truth="class", drop=["a"])
+    assert source.left == {"a": "--drop", "note": "text, such as 'fine'", "spare": "empty"}
+    assert (store.ids.values.tolist(), store.truth.values.tolist()) == (["007", "010"], [2, -2])
+    with pytest.raises(InputError, match="Did you mean 'class'"):
+        imported(content, truth="Class")
+
+
+def test_a_compressed_file_without_a_header_keeps_its_first_row(imported):
+    _, store = imported(gzip.compress(b"1.5 20\n-2.25 1300\n0.3 7\n"), "table.txt.gz")
+    assert store["data"].values.tolist() == DATA
+
+
+def test_a_store_is_replaced_only_when_asked_and_only_by_a_whole_one(imported, tmp_path):
+    imported(CLEAN)
+    with pytest.raises(InputError, match="--force"):
+        imported("a\n1\n", force=False)
+    with pytest.raises(InputError):
+        imported(CLEAN + "x,y,z\n")
+    assert zarr.open_array(tmp_path / "out.zarr/data")[...].tolist() == DATA
+    assert imported("a\n1\n")[1]["data"].shape == (1, 1)
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "photos/cat.jpg").touch()
+    with pytest.raises(InputError, match="not a Zarr store"):
+        write_example("iris", tmp_path / "photos", force=True)
+
+
+def test_parquet_with_lists_and_categories(imported, tmp_path):
+    vectors = [np.float32([1, 2]), None, np.float32([5, 6])]
+    columns = {"v": vectors, "w": np.float32([7, 8, 9]), "kind": pd.Categorical(["a", "b", "a"]), "text": "x"}
+    pd.DataFrame(columns, index=[5, 3, 9]).to_parquet(tmp_path / "t.parquet")
+    source, store = imported(None, "t.parquet", truth="kind")
+    np.testing.assert_array_equal(
+        store["data"], np.float32([[1, 2, 7], [np.nan, np.nan, 8], [5, 6, 9]]), strict=True
+    )
+    assert store.feature.values.tolist() == ["v[0]", "v[1]", "w"]
+    assert store.truth.values.tolist() == ["a", "b", "a"]
+    assert set(source.left) == {"text", "__index_level_0__"}
+
+
+def test_npy_keeps_its_type_and_never_unpickles(imported, tmp_path):
+    values = np.asfortranarray(np.arange(12, dtype=">i2").reshape(4, 3))
+    np.save(tmp_path / "a.npy", values)
+    np.testing.assert_array_equal(imported(None, "a.npy")[1]["data"], values.astype("i2"), strict=True)
+    with pytest.raises(InputError, match="--truth does not apply"):
+        imported(None, "a.npy", truth="0")
+    np.save(tmp_path / "a.npy", np.array([{}]))
+    with pytest.raises(InputError, match="plain numbers"):
+        imported(None, "a.npy")
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.npy", "t.csv.gz"])
+def test_a_file_of_another_kind_than_its_name_is_refused(imported, name):
+    with pytest.raises(InputError, match=name):
+        imported(CLEAN, name)
+
+
+def test_examples(tmp_path, rows_of):
+    from sklearn.datasets import load_iris
+
+    write_example("iris", tmp_path / "iris")
+    np.testing.assert_array_equal(rows_of(open_table(tmp_path / "iris")), load_iris().data)
+    assert write_example("blobs", tmp_path / "blobs", 70_000, 40, 7) == (70_000, 40, 7)
+    blobs = xr.open_zarr(tmp_path / "blobs").load()
+    assert np.bincount(blobs.truth).tolist() == [10_000] * 7
+    np.testing.assert_allclose(blobs["data"].groupby(blobs.truth).std(), 1, atol=0.05)
+    with pytest.raises(InputError, match="--rows applies only to blobs"):
+        write_example("digits", tmp_path / "digits", rows=5)
