@@ -93,7 +93,7 @@ def _directions(block: Block) -> Block:
 
 
 def _labels(centres: Centres, block: Block) -> np.ndarray:
-    return centres.labels(block.rows, block.cache)
+    return centres.labels(block.rows, block.cache).copy()
 
 
 def _squared_to_own(centres: Centres, block: Block) -> np.ndarray:

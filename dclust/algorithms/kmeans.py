@@ -81,14 +81,13 @@ class KMeans(BaseKMeans):
         self.converged_ = solution.reason != "max_iter"
 
     def _starts(self, blocks: Blocks) -> Fit[tuple[list[np.ndarray], Stop]]:
-        searches = self._earlier is not None or (isinstance(self.init, str) and self.init == "auto")
-        if not searches and not isinstance(self.init, str):
+        if not self._searches and not isinstance(self.init, str):
             return [self._given_start(blocks.n_features)], self._stop(False)
         rng = generator(self.random_state)
-        size = (last_sample_size if searches else sample_size)(blocks, self.n_clusters)
+        size = (last_sample_size if self._searches else sample_size)(blocks, self.n_clusters)
         sample, n_rows = yield from weighted_sample(blocks, size, self.n_clusters, rng)
-        if not searches:
-            n_starts = (10 if self.init == "random" else 1) if self.n_init == "auto" else self.n_init
+        if not self._searches:
+            n_starts = self._n_starts(if_random=10)
             return [self._drawn_start(sample, rng) for _ in range(n_starts)], self._stop(False)
         points, is_large = self._search(sample, n_rows, size, rng)
         return [points], self._stop(is_large)
@@ -97,12 +96,12 @@ class KMeans(BaseKMeans):
         self, sample: Sample, n_rows: int, size: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, bool]:
         """Centres from a sample of about `size` rows, and whether it can stand in for all the rows."""
-        n_starts = 1 if self.n_init == "auto" else self.n_init
+        n_starts = self._n_starts(if_random=1)
         is_large = len(sample) < n_rows and size >= _LARGE_ROWS_PER_CENTRE * self.n_clusters
         return search(sample, self.n_clusters, n_starts, self.metric, rng, self._earlier), is_large
 
     def _stop(self, is_large: bool) -> Stop:
-        if isinstance(self.init, str) and self.init == "auto" and self.max_iter is None and self.tol is None:
+        if self._searches and self.max_iter is None and self.tol is None:
             return _LARGE if is_large else _SMALL
         return Stop(self.max_iter or _PLAIN.max_iter, _PLAIN.tol if self.tol is None else self.tol)
 

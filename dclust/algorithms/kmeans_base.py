@@ -32,6 +32,15 @@ class BaseKMeans(CentreModel):
         if not isinstance(self.init, str):
             self._given_start(blocks.n_features)
 
+    @property
+    def _searches(self) -> bool:
+        return self._earlier is not None or (isinstance(self.init, str) and self.init == "auto")
+
+    def _n_starts(self, if_random: int) -> int:
+        if self.n_init != "auto":
+            return self.n_init
+        return if_random if not self._searches and isinstance(self.init, str) and self.init == "random" else 1
+
     def _given_start(self, n_features: int) -> np.ndarray:
         points = given_centres(self.init, self.n_clusters, n_features)
         if self.metric == "cosine" and not points.any(axis=1).all():

@@ -19,7 +19,17 @@ from dclust.kernels.int8_tile import (
     quantise,
     signed_products,
 )
-from dclust.kernels.simd import Vector, bits, fma, load, lowest_bit, maximum, minimum, smallest, where
+from dclust.kernels.simd import (
+    Vector,
+    bits,
+    fma,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    smallest,
+    where,
+)
 from dclust.kernels.tile import GROUP, Frame, squared_distance
 from dclust.kernels.tile_search import DOWN, TINY, UP
 

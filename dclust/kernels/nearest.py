@@ -56,14 +56,13 @@ class Centres:
         return successor
 
     def labels(self, rows: np.ndarray, cache: dict[Any, Any] | None = None) -> np.ndarray:
-        """int32, and not to be written to. The rows' `cache` saves work and changes no answer."""
+        """int32. The rows' `cache` changes no answer, but its next user overwrites the array."""
         if cache is None:
             return self._searcher().assign(rows, None).labels
         lineage, state = cache.pop(self._stamp, (None, None))
         if state is None:
             lineage, state = cache.pop(self._previous, (None, None))
-            # Whoever was given the last labels may still be reading them.
-            reusable = state._replace(labels=state.labels.copy()) if lineage == self._lineage else None
+            reusable = state if lineage == self._lineage else None
             lineage, state = self._lineage, self._searcher().assign(rows, reusable)
         room = max(_CACHE_FLOOR_BYTES, len(rows) * (CACHE_ROW_BYTES + CACHE_FEATURE_BYTES * rows.shape[1]))
         if cache:

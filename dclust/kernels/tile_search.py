@@ -14,9 +14,11 @@ from dclust.kernels.simd import (
     bits,
     fma,
     lanes,
+    load_like,
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
     splat,
     sqrt,
     store,
@@ -97,6 +99,37 @@ def _fill_gap_losses(moved: np.ndarray, scale: float, losses: np.ndarray) -> Non
         losses[centre] = (moved[centre] + (next_most if moved[centre] == most else most)) * scale * UP
 
 
+@inlined
+def _use_up_gaps(
+    labels: np.ndarray,
+    gaps: np.ndarray,
+    losses: np.ndarray,
+    first: int,
+    stop: int,
+    due: np.ndarray,
+) -> int:
+    """List in `due` the rows of a batch whose gap is gone, and count them."""
+    width, n_due = lanes(gaps), 0
+    for row in range(np.uint64(first), np.uint64(stop)):
+        gaps[row] = gaps[row] * DOWN - losses[np.uint32(labels[row])]
+    for start in range(first, stop, width):
+        count = min(width, stop - start)
+        gone = ~bits(load_like(splat(gaps, 0), gaps, start, count) > 0) & ((1 << count) - 1)
+        while gone:
+            due[np.uint64(n_due)] = start + lowest_bit(gone)
+            n_due += 1
+            gone &= gone - 1
+    return n_due
+
+
+@inlined
+def _prefetch_rows(rows: np.ndarray, due: np.ndarray, start: int, stop: int) -> None:
+    n_features = rows.shape[1]
+    for feature in range(0, min(n_features, 64), 16):
+        for place in range(np.uint64(start), np.uint64(stop)):
+            prefetch(rows, due[place] * n_features + feature)
+
+
 @kernel
 def _assign(
     rows: np.ndarray,
@@ -113,15 +146,11 @@ def _assign(
     due = np.empty(_BATCH + 1, np.int64)
     new_gaps, new_labels = np.empty(width, np.float32), np.empty(width, np.int32)
     for batch in range(0, len(rows), _BATCH):
-        n_due = np.uint64(0)
-        for row in range(np.uint64(batch), np.uint64(min(batch + _BATCH, len(rows)))):
-            gaps[row] = gaps[row] * DOWN - losses[np.uint32(labels[row])]
-            due[n_due] = row
-            n_due += np.uint64(not gaps[row] > 0)
-
-        for start in range(0, np.int64(n_due), width):
-            count = min(width, np.int64(n_due) - start)
+        n_due = _use_up_gaps(labels, gaps, losses, batch, min(batch + _BATCH, len(rows)), due)
+        for start in range(0, n_due, width):
+            count = min(width, n_due - start)
             norms = pack_rows(rows, due, start, count, packed.frame, panels, 0)
+            _prefetch_rows(rows, due, start + count, min(n_due, start + 2 * width))
             first, second, label = _two_nearest(panels, packed)
             error = fma(norms, 4 * packed.tolerance, TINY)
             at_most = (first + norms + error) * (1 + 2 * packed.tolerance)

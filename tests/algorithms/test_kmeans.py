@@ -197,9 +197,9 @@ def test_ten_thousand_clusters_are_seeded_in_little_memory():
     rows = mixture(100_000, 64, 50)
     KMeans(100, random_state=0).fit(rows[:500])  # compiles
     tracemalloc.start()
-    model = MiniBatchKMeans(10_000, max_iter=1, compute_labels=False, init_size=20_000, random_state=0).fit(
-        rows
-    )
+    model = MiniBatchKMeans(
+        10_000, init="k-means++", max_iter=1, compute_labels=False, init_size=20_000, random_state=0
+    ).fit(rows)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(np.unique(model.cluster_centers_, axis=0)) == 10_000
