@@ -21,7 +21,12 @@ from dclust.kernels.seeding import plus_plus
 # A sample's centres are about 1 / (rows per centre) of the inertia from those of all the rows.
 _LAST_ROWS_PER_CENTRE = 16_000
 _GROWTH = 4
-_MAX_BREATHS = 12
+# Local search gets as many iterations as cover all the rows this many times, up to a limit.
+_SEARCH_PASSES = 40
+_MAX_SEARCH_ITERATIONS = 200
+_SETUP_ITERATIONS = 2
+# With fewer, it fits the noise, and comparing centres costs more than assigning rows.
+_MIN_SEARCH_ROWS_PER_CENTRE = 16
 _SEEDING_WORK = 2e9
 _PROJECTED_FEATURES = 96
 _MIN_PARALLEL_WORK = 2e8
@@ -45,7 +50,11 @@ def search(
     blocks = _as_blocks(part, n_clusters)
     starts = [] if earlier is None else [_resized(blocks, *earlier, n_clusters, metric, rng)]
     starts += [quick_seeds(part, n_clusters, rng) for _ in range(n_starts - len(starts))]
-    found = [_breathe(blocks, points, metric, rng) for points in starts]
+    rows_per_part = np.sum(1 / np.minimum(part.rates, 1)) / len(part)
+    budget = min(_MAX_SEARCH_ITERATIONS, _SEARCH_PASSES * rows_per_part)
+    if len(part) < _MIN_SEARCH_ROWS_PER_CENTRE * n_clusters and n_clusters > 100:
+        budget = 0
+    found = [_breathe(blocks, points, budget, metric, rng) for points in starts]
     points = min(found, key=lambda solution: solution.inertia).centres.points
     while len(part) < len(sample):
         part = sample.thinned(len(part) * _GROWTH) if 2 * _GROWTH * len(part) < len(sample) else sample
@@ -75,18 +84,19 @@ def _settle(blocks: Blocks, points: np.ndarray, stop: Stop, metric: Metric) -> S
     return drive(lloyd(blocks, Centres(points, blocks.dtype), stop, metric))
 
 
-def _breathe(blocks: Blocks, points: np.ndarray, metric: Metric, rng: np.random.Generator) -> Solution:
+def _breathe(
+    blocks: Blocks, points: np.ndarray, budget: float, metric: Metric, rng: np.random.Generator
+) -> Solution:
     n_clusters = len(points)
     stop = Stop(8, gain=2e-3 / np.sqrt(n_clusters))
     best = _settle(blocks, points, stop._replace(max_iter=15), metric)
     depth = min(max(2, n_clusters // 8), n_clusters - 1, blocks.layout.n_rows - n_clusters)
-    for _ in range(_MAX_BREATHS):
-        if depth < 1 or best.inertia <= 0:
-            break
+    while budget > 0 and depth > 0 and best.inertia > 0:
         wider = _settle(blocks, _split(best, depth, rng), stop, metric)
         trial = _settle(
             blocks, merge_closest(wider.centres.points, wider.members.weights, depth), stop, metric
         )
+        budget -= wider.n_iter + trial.n_iter + 2 * _SETUP_ITERATIONS
         if trial.inertia > best.inertia * (1 - stop.gain):
             depth //= 2
         best = min(best, trial, key=lambda solution: solution.inertia)

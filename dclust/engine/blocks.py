@@ -49,6 +49,7 @@ class Kept:
     spans: dict[Span, Any] = field(default_factory=dict)
     n_bytes: int = 0  # with room for their caches, and with what earlier stages keep
     client: Any = None
+    seconds: dict[str, float] = field(default_factory=dict)  # that the last pass of each name took
 
     @property
     def n_blocks(self) -> int:

@@ -4,6 +4,8 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from math import inf
+from time import perf_counter
 from typing import Any
 from uuid import uuid4
 
@@ -24,6 +26,9 @@ _FAN_IN = 8
 _BLOCKS_PER_THREAD = 16  # in a part of a pass
 # A larger function is one node of the graph, which each worker fetches once, instead of part of every task.
 _INLINE_BYTES = 2**18
+# Threads cost more than they save on a shorter pass. The merge tree, and so the answer, is the same.
+_INLINE_SECONDS = 1e-3
+SMALL_BYTES = 2**23
 
 
 class Builder:
@@ -135,31 +140,46 @@ def in_parts(blocks: Blocks) -> dict[Span, Blocks]:
 
 def inline_block(blocks: Blocks) -> Block | None:
     """The only block, when there is no cluster and nothing for Dask to compute."""
-    if blocks.layout.n_blocks > 1 or client_for(blocks) is not None:
+    found = _inline(blocks) if blocks.layout.n_blocks == 1 else None
+    return None if found is None else next(found)
+
+
+def _inline(blocks: Blocks) -> Iterator[Block] | None:
+    """The blocks, prepared on this thread, unless that takes a cluster or a Dask array's graph."""
+    n_blocks, kept = blocks.layout.n_blocks, blocks.kept
+    if client_for(blocks) is not None or kept.n_blocks not in (0, n_blocks):
         return None
-    stages = blocks.stages[blocks.kept.depth :]
-    starts = blocks.kept.spans.get(Span(0, 1), [0])
+    stages = blocks.stages[kept.depth :]
+    starts = [block for held in kept.spans.values() for block in held] or range(n_blocks)
     if not stages:
-        return starts[0]
+        return iter(starts)  # type: ignore[arg-type]
     if any(source.is_lazy for stage in stages for source in stage.inputs):
         return None
-    pieces = [[source.piece(0) for source in stage.inputs] for stage in stages]
-    return next(prepare([stage.function for stage in stages], starts, [pieces]))
+    pieces = [[[source.piece(i) for source in stage.inputs] for stage in stages] for i in range(n_blocks)]
+    return prepare([stage.function for stage in stages], starts, pieces)
 
 
 def reduce_now(blocks: Blocks, name: str, summarise: Callable[[Block], Any]) -> Any:
     if (only := inline_block(blocks)) is not None:
         return summarise(only)
-    builder = Builder(blocks)
-    covered = builder.all_spans()
-    tasks = builder.visit(name, partial(_summarise_each, summarise), covered)
-    return builder.compute([builder.merge(list(zip(covered, tasks, strict=True)))])[0]
+    started = perf_counter()
+    if blocks.kept.seconds.get(name, inf) < _INLINE_SECONDS and (here := _inline(blocks)) is not None:
+        summary = _summarise_each(summarise, here)
+    else:
+        builder = Builder(blocks)
+        covered = builder.all_spans()
+        tasks = builder.visit(name, partial(_summarise_each, summarise), covered)
+        (summary,) = builder.compute([builder.merge(list(zip(covered, tasks, strict=True)))])
+    blocks.kept.seconds[name] = perf_counter() - started
+    return summary
 
 
 def keep_leading(blocks: Blocks, n_blocks: int, n_bytes: int) -> Blocks:
     """Prepare the first blocks and hold them where the tasks run, until the result is dropped."""
-    if (only := inline_block(blocks)) is not None:
-        return replace(blocks, kept=Kept(len(blocks.stages), {Span(0, 1): [only]}, n_bytes))
+    is_small = blocks.layout.n_blocks == 1 or (blocks.in_memory and n_bytes < SMALL_BYTES)
+    if is_small and n_blocks == blocks.layout.n_blocks and (here := _inline(blocks)) is not None:
+        each = {Span(index, 1): [block] for index, block in enumerate(here)}
+        return replace(blocks, kept=Kept(len(blocks.stages), each, n_bytes))
     builder = Builder(blocks)
     # Spans that an earlier stage keeps are reused whole, so that their blocks are not read again.
     chosen = [span for span in blocks.kept.spans if span.start + span.size <= n_blocks]

@@ -47,7 +47,7 @@ from dclust.kernels.simd import (
 GROUP = 8 if REGISTER_BYTES == 64 else 4
 # Rows are transposed this many features at a time.
 PIECE = 8
-_FRAME_POINTS = 31
+_FRAME_POINTS = 15
 FLOAT64 = np.empty(0)  # names a dtype to `splat`
 
 
@@ -62,6 +62,7 @@ class Points(NamedTuple):
     packed: np.ndarray  # (groups, features + 1, GROUP): squared norms (infinite for padding), then -2 x
     frame: Frame
     tolerance: float
+    radius: float  # the largest norm. A partial is also within `tolerance * radius * (|x| + radius)`
 
 
 def frame_for(points: np.ndarray) -> Frame:
@@ -78,12 +79,13 @@ def pack_points(points: np.ndarray, frame: Frame, dtype: DTypeLike) -> Points:
     """`dtype` is that of the tile's arithmetic. float32 can filter float64 rows."""
     n_points, n_features = points.shape
     packed = np.zeros((-(-n_points // GROUP), n_features + 1, GROUP), dtype)
-    fill_points(points, frame, packed)
-    return Points(packed, frame, (n_features + 8) * (2.0**-23 if packed.itemsize == 4 else 2.0**-52))
+    radius = fill_points(points, frame, packed)
+    return Points(packed, frame, (n_features + 8) * (2.0**-23 if packed.itemsize == 4 else 2.0**-52), radius)
 
 
 @kernel
-def fill_points(points: np.ndarray, frame: Frame, packed: np.ndarray) -> None:
+def fill_points(points: np.ndarray, frame: Frame, packed: np.ndarray) -> float:
+    largest = 0.0
     for point in range(len(packed) * GROUP):
         group, member = point // GROUP, point % GROUP
         norm = np.inf
@@ -93,7 +95,9 @@ def fill_points(points: np.ndarray, frame: Frame, packed: np.ndarray) -> None:
                 value = (np.float64(points[point, feature]) - frame.origin[feature]) * frame.scale
                 packed[group, feature + 1, member] = -2 * value
                 norm += value * value
+            largest = max(largest, norm)
         packed[group, 0, member] = norm
+    return np.sqrt(largest)
 
 
 def new_panels(n_panels: int, n_features: int, dtype: DTypeLike) -> np.ndarray:

@@ -79,6 +79,17 @@ def _two_nearest(panels: np.ndarray, packed: Points) -> tuple[Vector, Vector, Ve
 
 
 @inlined
+def _gap(first: Vector, second: Vector, norms: Vector, packed: Points) -> Vector:
+    error = fma(norms, 4 * packed.tolerance, TINY)
+    at_most = (first + norms + error) * (1 + 2 * packed.tolerance)
+    second = minimum(1 / TINY, second)
+    at_least = (second + norms - error) * (1 - 2 * packed.tolerance)
+    # Where the centres are huddled compared with the rows, as in noise, this bound is far tighter.
+    lead = second - first - fma(sqrt(norms) + packed.radius, 2 * packed.tolerance * packed.radius, TINY)
+    return sqrt(maximum(at_most + lead, at_least)) * DOWN - sqrt(at_most)
+
+
+@inlined
 def _nearest_directly(rows: np.ndarray, row: int, centres: np.ndarray) -> int:
     label, least = 0, np.inf
     for centre in range(len(centres)):
@@ -152,10 +163,7 @@ def _assign(
             norms = pack_rows(rows, due, start, count, packed.frame, panels, 0)
             _prefetch_rows(rows, due, start + count, min(n_due, start + 2 * width))
             first, second, label = _two_nearest(panels, packed)
-            error = fma(norms, 4 * packed.tolerance, TINY)
-            at_most = (first + norms + error) * (1 + 2 * packed.tolerance)
-            at_least = (minimum(1 / TINY, second + norms) - error) * (1 - 2 * packed.tolerance)
-            gap = sqrt(at_least) - sqrt(at_most)
+            gap = _gap(first, second, norms, packed)
             store(new_gaps, 0, gap)
             store(new_labels, 0, label)
             # Written so that NaN, from overflow or a negative bound, counts as a close call.
