@@ -9,7 +9,6 @@ import numpy as np
 from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
-from dclust.kernels.cluster_sums import cluster_sums
 from dclust.kernels.nearest import Centres, distances_to
 from dclust.kernels.pairwise import squared_distances
 
@@ -52,8 +51,7 @@ class Members:
 
 
 def members_of(centres: Centres, block: Block) -> Members:
-    labels = centres.labels(block.rows, block.cache)
-    return Members(cluster_sums(block.rows, block.weights, labels, centres.points))
+    return Members(centres.sums(block.rows, block.weights, block.cache))
 
 
 def assign(blocks: Blocks, centres: Centres) -> Fit[Members]:

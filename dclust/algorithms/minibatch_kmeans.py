@@ -23,7 +23,6 @@ from dclust.engine.graphs import map_rows
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit
 from dclust.engine.sampling import Sample, draw_sample, largest_sample
-from dclust.kernels.cluster_sums import cluster_sums
 from dclust.kernels.nearest import Centres, distances_to
 
 _FIRST_ROUND_BATCHES = 64
@@ -246,4 +245,4 @@ def _batches(sample: Sample, size: int, rng: np.random.Generator) -> Iterator[tu
 
 
 def _members(centres: Centres, rows: np.ndarray, weights: np.ndarray) -> Members:
-    return Members(cluster_sums(rows, weights, centres.labels(rows), centres.points))
+    return Members(centres.sums(rows, weights))

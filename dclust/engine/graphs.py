@@ -150,9 +150,9 @@ def _inline(blocks: Blocks) -> Iterator[Block] | None:
     if client_for(blocks) is not None or kept.n_blocks not in (0, n_blocks):
         return None
     stages = blocks.stages[kept.depth :]
-    starts = [block for held in kept.spans.values() for block in held] or range(n_blocks)
+    starts: Sequence[Any] = [block for held in kept.spans.values() for block in held] or range(n_blocks)
     if not stages:
-        return iter(starts)  # type: ignore[arg-type]
+        return iter(starts)
     if any(source.is_lazy for stage in stages for source in stage.inputs):
         return None
     pieces = [[[source.piece(i) for source in stage.inputs] for stage in stages] for i in range(n_blocks)]

@@ -1,46 +1,73 @@
 """What a cluster's members add up to, about its centre and in float64."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dclust.kernels.compile import inlined, kernel
-from dclust.kernels.simd import fma, load_like, prefetch, store, total, zero_line
+from dclust.kernels.simd import fma, load_like, prefetch, store, zero_line
 
 _LINE = 8
-_PREFETCH_BYTES = 2048
+# Rows are added right after they are labelled, a batch at a time, while the next batch is fetched.
+BATCH_BYTES = 2**17
 # Narrow rows take turns among copies of the sums, so that neighbours in one cluster need not wait.
 _COPIES = 4
 _MAX_COPIED = 64
+_UNWEIGHTED = np.empty(0)
+
+
+class Tally(NamedTuple):
+    """Sums in the making. Rows are added in order, so they depend on nothing but rows and labels."""
+
+    weights: np.ndarray  # of every row, or empty
+    work: np.ndarray  # (centres, copies, line): sums in whole lines, a line of squares, a line for the weight
+
+    @classmethod
+    def start(cls, weights: np.ndarray | None, centres: np.ndarray) -> "Tally":
+        is_narrow = centres.shape[1] <= _LINE and len(centres) <= _MAX_COPIED and weights is None
+        work = _aligned_work(*centres.shape, _COPIES if is_narrow else 1)
+        return cls(_UNWEIGHTED if weights is None else weights, work)
+
+
+NO_TALLY = Tally(_UNWEIGHTED, np.empty((0, 0, 0)))
 
 
 def cluster_sums(
     rows: np.ndarray, weights: np.ndarray | None, labels: np.ndarray, centres: np.ndarray
 ) -> np.ndarray:
-    """(centres, features + 2): the weighted sums of x - c, then of |x - c|^2, then of 1.
+    """(centres, features + 2): the weighted sums of x - c, then of |x - c|^2, then of 1."""
+    tally = Tally.start(weights, centres)
+    add_rows(rows, 0, len(rows), labels, centres, tally)
+    return finish(tally.work, centres.shape[1])
 
-    Rows are added in order, so the result depends on nothing but the arguments.
-    """
-    return _cluster_sums(rows, np.empty(0) if weights is None else weights, labels, centres)
+
+@kernel
+def _aligned_work(n_centres: int, n_features: int, n_copies: int) -> np.ndarray:
+    stride = (-(-n_features // _LINE) + 2) * _LINE
+    raw = np.zeros(n_centres * n_copies * stride + _LINE)
+    skip = np.int64(-raw.ctypes.data % 64) // 8
+    return raw[skip : skip + n_centres * n_copies * stride].reshape((n_centres, n_copies, stride))
 
 
 @inlined
 def _add_rows(
     rows: np.ndarray,
-    weights: np.ndarray,
+    first: int,
+    stop: int,
     labels: np.ndarray,
     centres: np.ndarray,
-    work: np.ndarray,
-    n_before_last: int,
-    weighted: bool,
-    n_copies: int,
+    tally: Tally,
+    is_narrow: bool,
 ) -> None:
-    """Each part of `work` holds sums in whole lines, a line of squares and a line for the weight."""
-    n_features = rows.shape[1]
+    n_features, work = rows.shape[1], tally.work
+    n_before_last = 0 if is_narrow else work.shape[2] - 3 * _LINE
     n_last, stride = n_features - n_before_last, n_before_last + 3 * _LINE
-    ahead = _PREFETCH_BYTES // rows.itemsize
-    for row in range(np.uint64(len(rows))):
-        weight = weights[row] if weighted else 1.0
-        source, centre, sums = np.int64(row) * n_features, labels[row] * n_features, labels[row] * n_copies
-        sums = (sums + (np.int64(row) & (n_copies - 1))) * stride
+    ahead = BATCH_BYTES // rows.itemsize
+    for row in range(first, stop):
+        weight = 1.0 if is_narrow or not len(tally.weights) else tally.weights[np.uint64(row)]
+        label = labels[np.uint64(row)]
+        source, centre = row * n_features, label * n_features
+        sums = (label * _COPIES + (row & (_COPIES - 1)) if is_narrow else label) * stride
         squares = zero_line()
         for feature in range(0, n_before_last, _LINE):
             prefetch(rows, source + feature + ahead)
@@ -53,36 +80,34 @@ def _add_rows(
         offset = load_like(squares, rows, source + n_before_last, n_last)
         offset -= load_like(squares, centres, centre + n_before_last, n_last)
         store(work, last, fma(offset, weight, load_like(squares, work, last, None)))
-        squares = fma(offset, offset, squares) if n_before_last else offset * offset
+        squares = offset * offset if is_narrow else fma(offset, offset, squares)
         store(work, last + _LINE, fma(squares, weight, load_like(squares, work, last + _LINE, None)))
-        work[np.uint64(last + 2 * _LINE)] += weight
+        store(work, last + 2 * _LINE, load_like(squares, work, last + 2 * _LINE, None) + weight)
 
 
 @kernel
-def _cluster_sums(
-    rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, centres: np.ndarray
-) -> np.ndarray:
-    n_centres, n_features = centres.shape
-    n_padded = -(-n_features // _LINE) * _LINE
-    stride = n_padded + 2 * _LINE
-    is_narrow = n_padded == _LINE and n_centres <= _MAX_COPIED and not len(weights)
-    n_copies = _COPIES if is_narrow else 1
-    work = np.zeros(n_centres * n_copies * stride + _LINE)
-    work = work[np.int64(-work.ctypes.data % 64) // 8 :]
-    if is_narrow:
-        _add_rows(rows, weights, labels, centres, work, 0, False, _COPIES)  # constants halve the time
-    else:
-        _add_rows(rows, weights, labels, centres, work, n_padded - _LINE, len(weights) > 0, 1)
+def add_rows(
+    rows: np.ndarray, first: int, stop: int, labels: np.ndarray, centres: np.ndarray, tally: Tally
+) -> None:
+    # The constant lets the compiler strip the loop down, which halves the time of narrow rows.
+    if tally.work.shape[1] == _COPIES:
+        _add_rows(rows, first, stop, labels, centres, tally, np.bool_(True))
+    elif len(tally.work):
+        _add_rows(rows, first, stop, labels, centres, tally, np.bool_(False))
 
-    result = np.zeros((n_centres, n_features + 2))
+
+@kernel
+def finish(work: np.ndarray, n_features: int) -> np.ndarray:
+    n_centres, n_copies, stride = work.shape
+    sums = np.zeros((n_centres, n_features + 2))
     for cluster in range(n_centres):
         for copy in range(n_copies):
-            sums = (cluster * n_copies + copy) * stride
             for feature in range(n_features):
-                result[cluster, feature] += work[sums + feature]
-            result[cluster, n_features] += total(load_like(zero_line(), work, sums + n_padded, None))
-            result[cluster, n_features + 1] += work[sums + n_padded + _LINE]
-    return result
+                sums[cluster, feature] += work[cluster, copy, feature]
+            for lane in range(_LINE):
+                sums[cluster, n_features] += work[cluster, copy, stride - 2 * _LINE + lane]
+            sums[cluster, n_features + 1] += work[cluster, copy, stride - 1]
+    return sums
 
 
 @kernel

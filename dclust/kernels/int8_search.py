@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dclust.kernels.cluster_sums import Tally, add_rows
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.int8_tile import (
     CENTRE_LEVELS,
@@ -97,7 +98,7 @@ class Int8Search:
                 frame.scale,
             )
 
-    def assign(self, rows: np.ndarray, state: Bounds | None) -> Bounds:
+    def assign(self, rows: np.ndarray, state: Bounds | None, tally: Tally) -> Bounds:
         """`state` is what the search before the centres' last move returned. It is updated in place."""
         if state is None:
             bounds = np.zeros((len(self._coded.group_moved), len(rows)), np.float32)
@@ -110,6 +111,7 @@ class Int8Search:
             state.bounds,
             state.codes.view(np.int32),
             state.facts,
+            tally,
         )
         return state
 
@@ -159,6 +161,7 @@ def _assign(
     bounds: np.ndarray,
     codes: np.ndarray,
     facts: np.ndarray,
+    tally: Tally,
 ) -> None:
     batch_rows = max(64, _BATCH_BYTES // (5 * rows.shape[1]))
     best, reach = np.empty(batch_rows), np.empty(batch_rows, np.float32)
@@ -212,3 +215,4 @@ def _assign(
                                 home = coded.group_of[rival]
                                 bounds[home, row] = min(bounds[home, row], _in_frame(squared, coded.scale))
                         bounds[group, row] = min(bounds[group, row], np.sqrt(least))
+        add_rows(rows, first, stop, labels, centres, tally)

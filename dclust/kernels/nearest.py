@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dclust.kernels.cluster_sums import NO_TALLY, Tally, add_rows, finish
 from dclust.kernels.compile import kernel
 from dclust.kernels.int8_search import Int8Search, neighbourly_order
 from dclust.kernels.int8_tile import AVAILABLE, MAX_FEATURES
@@ -13,8 +14,8 @@ from dclust.kernels.tile import frame_for, squared_distance
 from dclust.kernels.tile_search import TileSearch
 
 # Where 8-bit codes repay their making, as measured.
-_INT8_FEATURES = 64
-_INT8_CENTRES = 96
+_INT8_SIDE = 64
+_INT8_AREA = 2**15
 # What a block's cache may hold. The oldest bounds make way.
 CACHE_ROW_BYTES = 8
 CACHE_FEATURE_BYTES = 2
@@ -28,7 +29,11 @@ class Centres:
         self._place(points)
         self._frame = frame_for(self.points.astype(dtype))
         n_centres, n_features = self.points.shape
-        is_wide = _INT8_FEATURES <= n_features <= MAX_FEATURES and n_centres >= _INT8_CENTRES
+        is_wide = (
+            min(n_centres, n_features) >= _INT8_SIDE
+            and self.points.size >= _INT8_AREA
+            and n_features <= MAX_FEATURES
+        )
         self._order = neighbourly_order(self.points) if is_wide else None
         self._moved = np.zeros(n_centres)
         # Bounds mean something only in the frame and order that the first centres of a line set.
@@ -57,13 +62,26 @@ class Centres:
 
     def labels(self, rows: np.ndarray, cache: dict[Any, Any] | None = None) -> np.ndarray:
         """int32. The rows' `cache` changes no answer, but its next user overwrites the array."""
+        return self._assign(rows, cache, NO_TALLY)
+
+    def sums(
+        self, rows: np.ndarray, weights: np.ndarray | None, cache: dict[Any, Any] | None = None
+    ) -> np.ndarray:
+        """`cluster_sums` of the rows' labels, in one sweep over memory."""
+        tally = Tally.start(weights, self.points)
+        self._assign(rows, cache, tally)
+        return finish(tally.work, rows.shape[1])
+
+    def _assign(self, rows: np.ndarray, cache: dict[Any, Any] | None, tally: Tally) -> np.ndarray:
         if cache is None:
-            return self._searcher().assign(rows, None).labels
+            return self._searcher().assign(rows, None, tally).labels
         lineage, state = cache.pop(self._stamp, (None, None))
         if state is None:
             lineage, state = cache.pop(self._previous, (None, None))
             reusable = state if lineage == self._lineage else None
-            lineage, state = self._lineage, self._searcher().assign(rows, reusable)
+            lineage, state = self._lineage, self._searcher().assign(rows, reusable, tally)
+        else:
+            add_rows(rows, 0, len(rows), state.labels, self.points, tally)
         room = max(_CACHE_FLOOR_BYTES, len(rows) * (CACHE_ROW_BYTES + CACHE_FEATURE_BYTES * rows.shape[1]))
         if cache:
             n_others = max(0, room // sum(array.nbytes for array in state) - 1)

@@ -113,7 +113,7 @@ def _sum_clusters(
             n_wanted += wanted[cluster, row]
         members = band.members[band.starts[cluster] : band.starts[cluster + 1]]
         packed = band.packed[band.group_starts[cluster] : band.group_starts[cluster + 1]]
-        points = Points(packed, Frame(band.origins[cluster], band.scale), 0.0)
+        points = Points(packed, Frame(band.origins[cluster], band.scale), 0.0, 0.0)
         code = band.first + cluster
         for start in range(0, n_wanted, _PANELS * width):
             batch = which[start : min(start + _PANELS * width, n_wanted)]

@@ -165,17 +165,13 @@ def zero_line(_: Any) -> Any:
     return VectorType(types.float64, 8)(), lambda *_: ir.VectorType(ir.DoubleType(), 8)(None)
 
 
-def _emit_prefetch(builder: Any, address: Any) -> None:
-    arguments = [builder.bitcast(address, cgutils.voidptr_t), INT32(0), INT32(3), INT32(1)]
-    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), arguments)
-
-
 @intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start to bring a cache line in. The offset may lie outside the array."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        _emit_prefetch(builder, emit_address(context, builder, array, *values))
+        address = builder.bitcast(emit_address(context, builder, array, *values), cgutils.voidptr_t)
+        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, INT32(0), INT32(2), INT32(1)])
 
     return types.void(array, types.intp), codegen
 

@@ -96,6 +96,11 @@ def fill_points(points: np.ndarray, frame: Frame, packed: np.ndarray) -> float:
                 packed[group, feature + 1, member] = -2 * value
                 norm += value * value
             largest = max(largest, norm)
+        if norm > np.finfo(packed.dtype).max / 16:
+            # Out of range: infinitely far from every row, where its products would give NaN.
+            norm = np.inf
+            for line in range(1, packed.shape[1]):
+                packed[group, line, member] = 0
         packed[group, 0, member] = norm
     return np.sqrt(largest)
 

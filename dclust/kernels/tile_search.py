@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dclust.kernels.cluster_sums import BATCH_BYTES, Tally, add_rows
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.simd import (
     Vector,
@@ -35,7 +36,6 @@ from dclust.kernels.tile import (
     tile,
 )
 
-_BATCH = 2048
 # Bounds are rounded down and movements up, by more than float32 can err.
 DOWN = np.float32(1 - 2**-21)
 UP = np.float32(1 + 2**-21)
@@ -53,12 +53,11 @@ class TileSearch:
         self._centres, self._moved = centres, moved
         self._packed = pack_points(centres, frame, np.float32)
 
-    def assign(self, rows: np.ndarray, state: Gaps | None) -> Gaps:
+    def assign(self, rows: np.ndarray, state: Gaps | None, tally: Tally) -> Gaps:
         """`state` is what the search before the centres' last move returned. It is updated in place."""
         state = state or Gaps(np.zeros(len(rows), np.int32), np.zeros(len(rows), np.float32))
-        _assign(
-            rows, self._centres, self._packed, self._moved, *state, new_panels(1, rows.shape[1], np.float32)
-        )
+        panels = new_panels(1, rows.shape[1], np.float32)
+        _assign(rows, self._centres, self._packed, self._moved, *state, panels, tally)
         return state
 
 
@@ -82,11 +81,11 @@ def _two_nearest(panels: np.ndarray, packed: Points) -> tuple[Vector, Vector, Ve
 def _gap(first: Vector, second: Vector, norms: Vector, packed: Points) -> Vector:
     error = fma(norms, 4 * packed.tolerance, TINY)
     at_most = (first + norms + error) * (1 + 2 * packed.tolerance)
-    second = minimum(1 / TINY, second)
     at_least = (second + norms - error) * (1 - 2 * packed.tolerance)
     # Where the centres are huddled compared with the rows, as in noise, this bound is far tighter.
     lead = second - first - fma(sqrt(norms) + packed.radius, 2 * packed.tolerance * packed.radius, TINY)
-    return sqrt(maximum(at_most + lead, at_least)) * DOWN - sqrt(at_most)
+    # The cap leaves rows near an out-of-range centre to be verified.
+    return sqrt(minimum(1 / TINY, maximum(at_most + lead, at_least))) * DOWN - sqrt(at_most)
 
 
 @inlined
@@ -150,18 +149,23 @@ def _assign(
     labels: np.ndarray,
     gaps: np.ndarray,
     panels: np.ndarray,
+    tally: Tally,
 ) -> None:
     width = lanes(panels)
+    # With many centres, full panels matter more than staying in the cache.
+    batch_rows = (max(BATCH_BYTES // (rows.shape[1] * rows.itemsize), 2 * len(centres)) // width + 1) * width
     losses = np.empty(len(centres), np.float32)
     _fill_gap_losses(moved, packed.frame.scale, losses)
-    due = np.empty(_BATCH + 1, np.int64)
+    due = np.empty(batch_rows, np.int64)
     new_gaps, new_labels = np.empty(width, np.float32), np.empty(width, np.int32)
-    for batch in range(0, len(rows), _BATCH):
-        n_due = _use_up_gaps(labels, gaps, losses, batch, min(batch + _BATCH, len(rows)), due)
+    for batch in range(0, len(rows), batch_rows):
+        stop = min(batch + batch_rows, len(rows))
+        n_due = _use_up_gaps(labels, gaps, losses, batch, stop, due)
         for start in range(0, n_due, width):
             count = min(width, n_due - start)
             norms = pack_rows(rows, due, start, count, packed.frame, panels, 0)
-            _prefetch_rows(rows, due, start + count, min(n_due, start + 2 * width))
+            if not len(tally.work):  # or adding the last batch has fetched this one
+                _prefetch_rows(rows, due, start + count, min(n_due, start + 2 * width))
             first, second, label = _two_nearest(panels, packed)
             gap = _gap(first, second, norms, packed)
             store(new_gaps, 0, gap)
@@ -175,3 +179,4 @@ def _assign(
             for place in range(np.uint64(count)):
                 settled = np.uint64(due[np.uint64(start) + place])
                 labels[settled], gaps[settled] = new_labels[place], new_gaps[place]
+        add_rows(rows, batch, stop, labels, centres, tally)

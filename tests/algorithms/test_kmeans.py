@@ -26,7 +26,7 @@ def grid_of_blobs(side, rows_each=150):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("offset", [0, 10_000])
-@pytest.mark.parametrize(("n_features", "k"), [(5, 12), (70, 100)])
+@pytest.mark.parametrize(("n_features", "k"), [(5, 12), (260, 130)])
 def test_lloyd_matches_float64_scikit_learn(dtype, offset, n_features, k):
     rows = (mixture(8000, n_features, k).astype(np.float64) + offset).astype(dtype)
     exact = rows.astype(np.float64)
@@ -41,7 +41,7 @@ def test_lloyd_matches_float64_scikit_learn(dtype, offset, n_features, k):
     np.testing.assert_allclose(ours.transform(rows), np.sqrt(squared), rtol=1e-6)
 
 
-@pytest.mark.parametrize(("n_features", "k"), [(12, 9), (64, 100)])
+@pytest.mark.parametrize(("n_features", "k"), [(12, 9), (260, 130)])
 def test_a_lost_bounds_cache_changes_nothing(n_features, k):
     rows = mixture(600_000 // n_features, n_features, k)
     kept = KMeans(k, init=rows[:k], max_iter=8).fit(rows)

@@ -11,7 +11,9 @@ from dclust.kernels.merge_closest import merge_closest
 from dclust.kernels.nearest import Centres, nearest
 
 NARROW = st.tuples(st.integers(1, 40), st.integers(1, 70))
-WIDE = st.tuples(st.integers(64, 150), st.integers(96, 700))
+WIDE = st.tuples(st.integers(64, 100), st.integers(512, 900)) | st.tuples(
+    st.integers(500, 530), st.integers(66, 100)
+)
 
 
 def awkward_rows(kind, rng, shape):
@@ -19,7 +21,9 @@ def awkward_rows(kind, rng, shape):
     if kind == "far cluster":
         return rows + 1e5 * rng.integers(2, size=(shape[0], 1))
     if kind == "outliers":
-        return rows * np.where(rng.random((shape[0], 1)) < 0.05, 1e25, 1)
+        return rows * np.where(
+            rng.random((shape[0], 1)) < 0.05, 10.0 ** rng.integers(14, 38, (shape[0], 1)), 1
+        )
     if kind == "decaying":
         return rows / np.arange(1, shape[1] + 1)
     return {"flat": rows, "ties": rows.round(), "offset": rows + 1e4, "tiny": rows * 1e-25}[kind]
@@ -36,6 +40,8 @@ def test_labels_are_those_of_brute_force_as_centres_move(dtype, kind, shape, see
     centres, cache = Centres(points, dtype), {}
     for step in (0.5, 2**-10, 0, 0.125, 0):
         labels = centres.labels(rows, cache)
+        sums = cluster_sums(rows, None, labels, points)
+        np.testing.assert_array_equal(centres.sums(rows, None), sums)
         squared = cdist(rows, points, "sqeuclidean")
         if kind == "outliers":  # distances from an outlier tie to within float64's rounding
             np.testing.assert_allclose(squared[np.arange(len(rows)), labels], squared.min(axis=1), rtol=1e-14)
