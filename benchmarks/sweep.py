@@ -29,7 +29,9 @@ MAX_DEFAULT_WORK, MAX_DEFAULT_NOISE = 5e9, 1e7
 def data_for(shape):
     n_rows, n_features, k = map(int, shape.split(",")[:3])
     if shape.endswith("noise"):
-        return kmeans.with_start(np.random.default_rng(0).standard_normal((n_rows, n_features), np.float32), k)
+        return kmeans.with_start(
+            np.random.default_rng(0).standard_normal((n_rows, n_features), np.float32), k
+        )
     return kmeans.with_start(mixture(n_rows, n_features, k), k)
 
 
@@ -51,7 +53,9 @@ def measure(library, shapes):
     for shape in shapes:
         rows, start = data = data_for(shape)
         results[shape] = {"lloyd": best_of_a_few(partial(LLOYD[library], data))[0]}
-        is_long = rows.size * len(start) > MAX_DEFAULT_WORK or ("noise" in shape and rows.size > MAX_DEFAULT_NOISE)
+        is_long = rows.size * len(start) > MAX_DEFAULT_WORK or (
+            "noise" in shape and rows.size > MAX_DEFAULT_NOISE
+        )
         if library in kmeans.DEFAULT and not is_long:
             seconds, centres = best_of_a_few(partial(kmeans.DEFAULT[library], data))
             results[shape] |= {"default": seconds, "inertia": inertia(rows, centres)}
@@ -63,12 +67,19 @@ def main(shapes):
     for library in LLOYD:
         command = [sys.executable, "-m", "benchmarks.sweep", "--measure", library, *shapes]
         results[library] = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
-    print("| Rows, features, k | Lloyd | Fastest peer | Ratio | Default fit | Ratio to scikit-learn | Inertia |")
+    print(
+        "| Rows, features, k | Lloyd | Fastest peer | Ratio | Default fit | Ratio to scikit-learn | Inertia |"
+    )
     print("|---" * 7 + "|")
     for shape in shapes:
         ours, theirs = results["dclust"][shape], results["scikit-learn"][shape]
         seconds, peer = min((results[name][shape]["lloyd"], name) for name in LLOYD if name != "dclust")
-        cells = [shape.replace(",", ", "), f"{ours['lloyd'] * 1e3:,.1f} ms", peer, f"{seconds / ours['lloyd']:.1f}x"]
+        cells = [
+            shape.replace(",", ", "),
+            f"{ours['lloyd'] * 1e3:,.1f} ms",
+            peer,
+            f"{seconds / ours['lloyd']:.1f}x",
+        ]
         if "default" in ours:
             cells += [f"{ours['default'] * 1e3:,.1f} ms", f"{theirs['default'] / ours['default']:.1f}x"]
             cells.append(f"{ours['inertia'] / theirs['inertia'] - 1:+.2%}")

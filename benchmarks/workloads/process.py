@@ -72,5 +72,14 @@ ENTRANTS = {
 }
 TITLE = "Whole process with its report, Zarr to stored labels, 4M x 32, k=64"
 WORKLOADS = [
-    Workload("process", TITLE, make, ENTRANTS, stored_inertia, "inertia", 10, {"dask-ml": "stopped at 20 iterations"})
+    Workload(
+        "process",
+        TITLE,
+        make,
+        ENTRANTS,
+        stored_inertia,
+        "inertia",
+        10,
+        {"dask-ml": "stopped at 20 iterations"},
+    )
 ]

@@ -21,21 +21,22 @@ def _move_patch(_: Any, planes: Any, start: Any, n_rows: Any, rows: Any, at: Any
         element = context.get_value_type(rows.dtype)
         unsigned = isinstance(planes.dtype, types.Integer) and not planes.dtype.signed
 
-        def address(kind: Any, array: Any, first: Any, step: Any, count: int) -> Any:
+        def address(kind: Any, arguments: Any, count: int) -> Any:
+            array, first, step = arguments
             offset = builder.add(first, builder.mul(step, step.type(count)))
             return emit_address(context, builder, kind, array, offset)
 
         lines = []
         for feature in range(_FEATURES):
-            line = emit_load(builder, address(planes, *values[:3], feature), _ROWS)
+            line = emit_load(builder, address(planes, values[:3], feature), _ROWS)
             line = builder.zext(line, ir.VectorType(ir.IntType(32), _ROWS)) if unsigned else line
             lines.append(emit_convert(builder, line, element))
-        halves = [emit_shuffle(builder, *lines[i : i + 2], list(range(2 * _ROWS))) for i in (0, 2)]
+        halves = [emit_shuffle(builder, lines[i], lines[i + 1], list(range(2 * _ROWS))) for i in (0, 2)]
         order = [feature * _ROWS + row for row in range(_ROWS) for feature in range(_FEATURES)]
         patch = emit_shuffle(builder, halves[0], halves[1], order)
         for row in range(_ROWS):
             lanes = list(range(row * _FEATURES, (row + 1) * _FEATURES))
-            emit_store(builder, address(rows, *values[3:], row), emit_shuffle(builder, patch, patch, lanes))
+            emit_store(builder, address(rows, values[3:], row), emit_shuffle(builder, patch, patch, lanes))
 
     return types.void(planes, start, n_rows, rows, at, n_features), codegen
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,8 @@ from dclust.engine.block import MISSING
 from dclust.errors import InputError
 
 _BLOCK_BYTES = 2**21
-_LINES_PER_BLOCK = 64  # at least, for very wide files
+# Each column of a block costs the same however short it is, so wide files get larger blocks.
+_LINES_PER_BLOCK, _LARGEST_BLOCK_BYTES = 512, 2**26
 _NO_TEXT = pa.scalar(None, pa.string())
 
 
@@ -42,7 +43,7 @@ class TextFile:
 
     def batches(self) -> Iterator[tuple[np.ndarray, list[Any]]]:
         """The line of each row that is not blank, and each column as trimmed text."""
-        dialect = self.dialect
+        dialect, line = self.dialect, self.dialect.longest_line
         skipped: list[Any] = []
         ragged: list[Any] = []
 
@@ -53,7 +54,7 @@ class TextFile:
         keys = [str(number) for number in range(len(dialect.names))]
         reading = csv.ReadOptions(
             use_threads=False,  # or a faulty row has no number
-            block_size=max(_BLOCK_BYTES, _LINES_PER_BLOCK * dialect.longest_line),
+            block_size=max(_BLOCK_BYTES, 4 * line, min(_LARGEST_BLOCK_BYTES, _LINES_PER_BLOCK * line)),
             skip_rows=dialect.data_line,
             column_names=keys,
             encoding=self.options.encoding or "utf8",
@@ -83,10 +84,13 @@ class TextFile:
                 ) from None
             raise UnicodeError(str(error)) if "UTF8" in str(error) else error from None
 
+    @cached_property
+    def _blanks(self) -> Any:
+        return pa.array([*BLANKS, *(self.options.missing or ())])
+
     def spelled_plainly(self, column: Any) -> Any:
         """With blanks as nulls, a decimal point, and no grouping."""
-        blanks = pa.array([*BLANKS, *(self.options.missing or ())])
-        if compute.any(blank := compute.is_in(column, blanks)).as_py():
+        if compute.any(blank := compute.is_in(column, self._blanks)).as_py():
             column = compute.if_else(blank, _NO_TEXT, column)
         if not compute.all(compute.string_is_ascii(column), min_count=0).as_py():
             column = compute.replace_substring(column, "\N{MINUS SIGN}", "-")
