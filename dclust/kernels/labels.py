@@ -26,6 +26,23 @@ def count_cells(
 
 
 @kernel
+def add_cells(
+    left: np.ndarray, left_counts: np.ndarray, right: np.ndarray, right_counts: np.ndarray, out: np.ndarray
+) -> int:
+    """Merge two increasing lists of cells, with their counts, into the two rows of `out`. Gives how many."""
+    i = j = n_cells = 0
+    beyond = np.iinfo(np.int64).max
+    while i < len(left) or j < len(right):
+        mine, theirs = left[i] if i < len(left) else beyond, right[j] if j < len(right) else beyond
+        # Multiplying by the comparisons avoids a branch that cannot be predicted.
+        count = (mine <= theirs) * left_counts[min(i, len(left) - 1)]
+        count += (theirs <= mine) * right_counts[min(j, len(right) - 1)]
+        out[0, n_cells], out[1, n_cells] = min(mine, theirs), count
+        i, j, n_cells = i + (mine <= theirs), j + (theirs <= mine), n_cells + 1
+    return n_cells
+
+
+@kernel
 def expected_information(size: float, other_sizes: np.ndarray, n_rows: float) -> np.ndarray:
     """The mean of n log(n / expected n), for the overlap n of a class with random ones of the other sizes.
 

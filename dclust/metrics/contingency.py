@@ -13,7 +13,7 @@ import numpy as np
 
 from dclust.engine.block import Block
 from dclust.errors import InputError
-from dclust.kernels.labels import count_cells, expected_information
+from dclust.kernels.labels import add_cells, count_cells, expected_information
 from dclust.metrics.labels import encode, integer_range, is_dense, is_labelled, native_dtype, unite
 
 AVERAGES: dict[str, Callable[[float, float], float]] = {
@@ -46,12 +46,11 @@ class Contingency:
         classes, *class_places = unite(self.classes, other.classes)
         clusters, *cluster_places = unite(self.clusters, other.clusters)
         sides = zip((self, other), class_places, cluster_places, strict=True)
-        cells = np.concatenate([i[t.class_codes] * len(clusters) + j[t.cluster_codes] for t, i, j in sides])
-        order = np.argsort(cells, kind="stable")  # linear on two sorted runs
-        cells = cells[order]
-        starts = np.flatnonzero(np.diff(cells, prepend=-1))
-        counts = np.add.reduceat(np.concatenate([self.counts, other.counts])[order], starts)
-        return type(self)(classes, clusters, *np.divmod(cells[starts], len(clusters)), counts)
+        left, right = ((i << 32)[t.class_codes] | j[t.cluster_codes] for t, i, j in sides)
+        both = np.empty((2, len(left) + len(right)), np.int64)
+        cells, counts = both[:, : add_cells(left, self.counts, right, other.counts, both)]
+        class_codes, cluster_codes = (cells >> 32).astype(np.int32), cells.astype(np.int32)
+        return type(self)(classes, clusters, class_codes, cluster_codes, counts.copy())
 
     @property
     def n_rows(self) -> int:

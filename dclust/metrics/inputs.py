@@ -15,7 +15,9 @@ from dclust.errors import InputError
 
 def labelled_blocks(X: Any, labels: Any) -> Blocks:
     """The rows of `X` with the column `labels`."""
-    blocks, labels = as_table(X).blocks, _as_array(labels, "labels")
+    table = as_table(X)
+    blocks = table.blocks
+    labels = _as_array(labels, "labels", table.row_dims if len(blocks.layout.shape) > 1 else ())
     if labels.shape == (*blocks.layout.shape, 1):
         labels = labels[..., 0]
     if labels.shape != blocks.layout.shape:
@@ -25,9 +27,7 @@ def labelled_blocks(X: Any, labels: Any) -> Blocks:
 
 def paired_blocks(labels_true: Any, labels_pred: Any) -> Blocks | None:
     """Blocks without features, with the columns `labels_true` and `labels_pred`. None for no rows."""
-    if _dims(labels_true) and set(_dims(labels_true)) == set(_dims(labels_pred)):
-        labels_pred = labels_pred.transpose(*labels_true.dims)
-    arrays = _as_array(labels_true, "labels_true"), _as_array(labels_pred, "labels_pred")
+    arrays = _as_array(labels_true, "labels_true"), _as_array(labels_pred, "labels_pred", _dims(labels_true))
     shape = arrays[0].shape
     if arrays[1].shape != shape:
         raise InputError(f"labels_true has shape {shape}, but labels_pred has {arrays[1].shape}.")
@@ -46,9 +46,10 @@ def _dims(labels: Any) -> tuple[str, ...]:
     return tuple(getattr(labels, "dims", ()))
 
 
-def _as_array(labels: Any, name: str) -> Any:
+def _as_array(labels: Any, name: str, dims: tuple[str, ...] = ()) -> Any:
+    """A NumPy or Dask array. An xarray array with these `dims` is put in their order."""
     if _dims(labels):
-        labels = labels.data
+        labels = (labels.transpose(*dims) if set(labels.dims) == set(dims) else labels).data
     if is_dask_collection(labels) or hasattr(labels, "chunks"):
         import dask.array as da
 

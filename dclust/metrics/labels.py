@@ -67,6 +67,8 @@ def encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     plain = [
         label.decode(errors="backslashreplace") if isinstance(label, bytes) else label for label in found
     ]
+    if len({isinstance(label, str) for label in plain}) > 1:
+        raise InputError("Labels must be all numbers or all strings, but these mix the two.")
     distinct, places = np.unique(np.array(plain), return_inverse=True)
     return distinct, places.astype(np.int32)[codes]
 

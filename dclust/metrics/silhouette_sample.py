@@ -89,8 +89,11 @@ def estimate_silhouette(strata: Strata, column: str, clusters: Dispersion) -> Si
     rows, codes = strata.rows.take(order, axis=0), strata.codes[order]
     drawn = Dispersion.of(rows, codes)
     # In the rare case that a cluster has no row in the sample, the others stand for it.
-    whole = replace(drawn, labels=clusters.labels[drawn.labels], sizes=clusters.sizes[drawn.labels])
+    whole = Dispersion(*(values[drawn.labels] for values in vars(clusters).values()))
+    rows, own_factors = _calibrated(rows, np.searchsorted(drawn.labels, codes), drawn, whole)
+    drawn = Dispersion.of(rows, codes)
     found = drive(mean_distances(Blocks.of(rows).with_column(column, codes), column, drawn))
+    found = found._replace(own=found.own * own_factors[found.codes])
     values = silhouettes(found.own, found.nearest)
     tallied = tally(whole, found.codes, values)
     means = tallied.sums / drawn.sizes
@@ -104,6 +107,26 @@ def estimate_silhouette(strata: Strata, column: str, clusters: Dispersion) -> Si
         len(rows),
         _standard_error(rows, found, values, drawn.sizes, whole.sizes),
     )
+
+
+def _calibrated(
+    rows: np.ndarray, codes: np.ndarray, drawn: Dispersion, whole: Dispersion
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give each thin sample its cluster's true mean and variance. Also a factor for distances within it.
+
+    The least of several noisy mean distances is too small, which lowers every silhouette.
+    A sample whose variance is far off has missed or caught an outlier, and is truer as it is.
+    """
+    found, true = drawn.variances, whole.variances
+    thin = (drawn.sizes < np.minimum(_PLENTY, whole.sizes)) & (found < 2 * true) & (true < 2 * found)
+    moved = np.flatnonzero(thin[codes])
+    rows, own = rows.copy(), codes[moved]
+    stretches = np.sqrt(true[own] / found[own])
+    rows[moved] = whole.means[own] + (rows[moved] - drawn.means[own]) * stretches[:, None]
+    # At a given variance, the mean squared distance between distinct rows goes as n / (n - 1).
+    factors = np.ones(len(thin))
+    factors[thin] = np.sqrt((1 - 1 / drawn.sizes[thin]) / (1 - 1 / whole.sizes[thin]))
+    return rows, factors
 
 
 def _standard_error(

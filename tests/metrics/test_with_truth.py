@@ -137,6 +137,7 @@ def test_identical_labelings_score_one(labels):
         ([0, 1], ["a", None], {}, "labels_pred contains NaN or None"),
         ([0, -2], [-2, 1], {}, "No row is left"),
         (["a", "b"], [-2, -2], {}, "No row is left"),
+        (np.array([1, "1"], object), [0, 1], {}, "all numbers or all strings"),
         ("truth", [0], {}, "must be an array"),
         ([0, 1], [0, 1], {"average_method": "mean"}, "average_method must be one of"),
     ],

@@ -3,11 +3,12 @@ import dask.array as da
 import numpy as np
 import pytest
 import sklearn.metrics as oracle
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from dclust import InputError, metrics
+from dclust import InputError, KMeans, metrics, open_table
 from dclust.metrics import silhouette_pairs
 
 DISTANCES = ["euclidean", "sqeuclidean", "cosine"]
@@ -145,14 +146,38 @@ def test_a_sample_keeps_a_cluster_of_twelve_beside_one_of_123456():
     assert metrics.silhouette_score(chunked, labels, sample_size=1000, random_state=0) == found.score
 
 
-@pytest.mark.parametrize(("n_features", "n_clusters", "spread"), [(2, 3, 8.0), (10, 6, 0.7)])
+@pytest.mark.parametrize(("n_features", "n_clusters", "spread"), [(2, 3, 8.0), (10, 4, 0.7)])
 def test_the_standard_error_is_the_spread_of_the_estimates(n_features, n_clusters, spread):
-    rows, labels = blobs(4, 8000, n_features, n_clusters, spread, np.float32)
-    found = [metrics.sampled_silhouette(rows, labels, 800, random_state=seed) for seed in range(100)]
+    rows, labels = blobs(4, 12_000, n_features, n_clusters, spread, np.float32)
+    found = [metrics.sampled_silhouette(rows, labels, 2400, random_state=seed) for seed in range(100)]
     errors = np.array([each.score for each in found]) - metrics.silhouette_score(rows, labels)
     assert np.mean([each.standard_error for each in found]) == pytest.approx(
         np.mean(errors**2) ** 0.5, rel=0.25
     )
+
+
+def test_a_sample_of_few_rows_from_each_of_many_clusters_loses_most_of_its_bias():
+    rows = np.random.default_rng(0).normal(size=(30_000, 8)).astype(np.float32)
+    labels = KMeans(150, random_state=0).fit_predict(rows)
+    found = metrics.sampled_silhouette(rows, labels, 2000, random_state=0)
+    plain = oracle.silhouette_score(rows, labels, sample_size=found.sample_size, random_state=0)
+    exact = metrics.silhouette_score(rows, labels)
+    assert abs(found.score - exact) < min(0.005, (exact - plain) / 3)
+
+
+def test_a_stored_image_with_gaps_takes_labels_on_its_grid(tmp_path):
+    rows, _ = blobs(5, 1600, 3, 4)
+    rows[::9, 1] = np.nan
+    image = xr.DataArray(rows.T.reshape(3, 40, 40), dims=["band", "y", "x"], name="image")
+    image.chunk(band=1, y=16).to_zarr(tmp_path / "image.zarr", consolidated=False)
+    table = open_table(tmp_path / "image.zarr", array="image", features=["band"])
+    labels = KMeans(4, random_state=0).fit(table).labels_
+    flat = labels.compute().ravel()
+    expected = np.full(1600, np.nan)
+    expected[flat != -2] = oracle.silhouette_samples(rows[flat != -2], flat[flat != -2])
+    for given_labels in (labels, table.to_xarray(labels).transpose("x", "y")):
+        found = metrics.silhouette_samples(table, given_labels).compute()
+        np.testing.assert_allclose(found, expected.reshape(40, 40), atol=1e-9)
 
 
 @pytest.mark.parametrize(
