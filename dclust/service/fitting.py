@@ -16,7 +16,7 @@ from dclust.engine.context import resources
 from dclust.engine.driver import drive
 from dclust.engine.graphs import client_for
 from dclust.engine.memory import keep
-from dclust.engine.passes import Fit, together
+from dclust.engine.passes import together
 from dclust.service.model import Model
 from dclust.service.monitor import Monitor
 from dclust.service.nightly import warm_start
@@ -69,12 +69,12 @@ def fit_steps(plan: Plan, table: Table, raw: Blocks, previous: Model | None, mon
     group, blocks = [plan.steps[-1], *plan.rivals], keep(blocks)
     starts = [clone(step.estimator) for step in group]
     starts[0] = warm_start(starts[0], model, previous)
-    fits = together(_fitting(step, start, blocks) for step, start in zip(group, starts, strict=True))
-    (clusterer, *rivals), seconds = monitor.stage(_title(group), partial(drive, fits))
+    fits = together(step.fitting(start, blocks) for step, start in zip(group, starts, strict=True))
+    results, seconds = monitor.stage(_title(group), partial(drive, fits))
+    clusterer, *rivals = (estimator for estimator, _ in results)
+    own, *others = (entry(step.use, found) | more for step, (found, more) in zip(group, results, strict=True))
     model.steps.append(clusterer)
-    entries.append(entry(group[0].use, clusterer) | {"seconds": round(seconds, 4)})
-    rival_entries = [entry(step.use, rival) for step, rival in zip(plan.rivals, rivals, strict=True)]
-    return Fitted(model, raw, blocks, True, entries, rivals, rival_entries)
+    return Fitted(model, raw, blocks, True, [*entries, own | {"seconds": round(seconds, 4)}], rivals, others)
 
 
 def entry(use: str, estimator: Any) -> dict[str, Any]:
@@ -94,7 +94,3 @@ def _fit_transformers(group: list[PlannedStep], blocks: Blocks) -> list[Any]:
     estimators = [clone(step.estimator) for step in group]
     drive(fit_together(estimators, blocks))
     return estimators
-
-
-def _fitting(step: PlannedStep, estimator: Any, blocks: Blocks) -> Fit[Any]:
-    return (yield from estimator.fitting(blocks))

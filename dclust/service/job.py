@@ -35,6 +35,25 @@ class Step(Section):
         return dict(self.model_extra or {})
 
 
+class SizeRange(Section):
+    """In place of a number of clusters: fit each from `min` to `max`, and choose."""
+
+    min: Annotated[StrictInt, Field(ge=1)] = 2
+    max: Annotated[StrictInt, Field(ge=1)]
+    step: Annotated[StrictInt, Field(ge=1)] = 1
+    by: str | None = None
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if self.min > self.max:
+            raise ValueError(f"min, {self.min}, is above max, {self.max}")
+        return self
+
+    @property
+    def sizes(self) -> range:
+        return range(self.min, self.max + 1, self.step)
+
+
 class Bounds(Section):
     min: Number | None = None
     max: Number | None = None

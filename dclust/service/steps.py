@@ -1,16 +1,21 @@
 """From a job's `[[step]]` and `[[compare]]` tables to estimators. The schema is the class's own fields."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from types import NoneType
 from typing import Any, get_args
+
+from pydantic import ValidationError
 
 from dclust.algorithms.base import Clusterer, Cost, Estimator
 from dclust.algorithms.parameters import check_parameters, parameter_types
 from dclust.algorithms.registry import ALGORITHMS
+from dclust.data.spec import plain
 from dclust.engine.blocks import Blocks
+from dclust.engine.passes import Fit
 from dclust.errors import InputError
-from dclust.service.job import Job, Step
-from dclust.service.messages import unknown
+from dclust.service.job import Job, SizeRange, Step
+from dclust.service.messages import explain, unknown
 
 
 @dataclass(frozen=True)
@@ -28,9 +33,41 @@ class PlannedStep:
     def cost(self, blocks: Blocks) -> Cost:
         return self.estimator.cost(blocks.layout.n_rows, blocks.n_features, blocks.dtype)
 
+    def fitting(self, start: Estimator, blocks: Blocks) -> Fit[tuple[Any, dict[str, Any]]]:
+        """The fitted estimator, and what run.json should add about it. `start` is a copy to fit."""
+        return (yield from start.fitting(blocks)), {}
+
     def filled(self) -> Step:
         """With every parameter that the job left to its default."""
-        return Step(use=self.use, **self.estimator.get_params(deep=False))
+        return Step(use=self.use, **plain(self.estimator.get_params(deep=False)))
+
+
+@dataclass(frozen=True)
+class ChoosingStep(PlannedStep):
+    """Its number of clusters is a range. The estimator has the largest."""
+
+    parameter: str
+    range: SizeRange
+
+    def check(self, blocks: Blocks) -> None:
+        _choose_k().check_choice(self.estimator, blocks, self.range.sizes, self.range.by)
+
+    def cost(self, blocks: Blocks) -> Cost:
+        shape = blocks.layout.n_rows, blocks.n_features, blocks.dtype
+        return _choose_k().choice_cost(self.estimator, self.range.sizes, self.range.by, *shape)
+
+    def fitting(self, start: Estimator, blocks: Blocks) -> Fit[tuple[Any, dict[str, Any]]]:
+        # Candidates start afresh, or last night's number would have an edge over the others.
+        choice = yield from _choose_k().choosing(self.estimator, blocks, self.range.sizes, self.range.by)
+        curve = {"by": choice.criterion, "best_k": choice.best_k, "curve": plain(choice.table)}
+        return choice.best_estimator, {"choice": curve}
+
+    def filled(self) -> Step:
+        return super().filled().model_copy(update={self.parameter: self.range.model_dump()})
+
+
+def _choose_k() -> Any:
+    return import_module("dclust.algorithms.choose_k")  # most jobs can start without it
 
 
 def plan_steps(job: Job) -> tuple[list[PlannedStep], list[PlannedStep]]:
@@ -52,28 +89,44 @@ def use_of(estimator: Estimator) -> str:
 
 def _planned(place: str, step: Step, seed: int) -> PlannedStep:
     if step.use not in ALGORITHMS:
-        raise InputError(f"{place}.use: {unknown('step', step.use, ALGORITHMS)}")
+        by_class = {entry.class_name: use for use, entry in ALGORITHMS.items()}
+        problem = unknown("step", step.use, [by_class[step.use]] if step.use in by_class else ALGORITHMS)
+        raise InputError(f"{place}.use: {problem}")
     kind: Any = ALGORITHMS[step.use].load()
-    types = parameter_types(kind)
-    parameters: dict[str, Any] = {"random_state": seed} if "random_state" in types else {}
     try:
-        for name, value in step.parameters.items():
-            if name not in types:
-                raise InputError(_unknown_key(name, list(types)))
-            # TOML has no word for None.
-            parameters[name] = (
-                None if value in ("none", "None") and NoneType in get_args(types[name]) else value
-            )
-        if parameters.get("random_state", seed) is None:
-            raise InputError("random_state must be a number, because a job is repeatable.")
-        estimator = kind(**parameters)
-        check_parameters(estimator)
+        parameters = _parameters(step, parameter_types(kind), seed)
+        size = "n_clusters" if "n_clusters" in parameter_types(kind) else "n_components"
+        if issubclass(kind, Clusterer) and isinstance(parameters.get(size), dict):
+            sizes = _size_range(size, parameters[size], "bic" if hasattr(kind, "bic") else "gap")
+            estimator = kind(**parameters | {size: sizes.sizes[-1]})
+            planned: PlannedStep = ChoosingStep(place, step.use, estimator, size, sizes)
+        else:
+            planned = PlannedStep(place, step.use, kind(**parameters))
+        check_parameters(planned.estimator)
     except InputError as error:
-        raise InputError(f"{place} ({step.use}): {error}") from None
-    return PlannedStep(place, step.use, estimator)
+        raise InputError(f"{place} ({step.use}): {str(error).removeprefix(f'{kind.__name__}: ')}") from None
+    return planned
 
 
-def _unknown_key(name: str, known: list[str]) -> str:
-    if name in Job.model_fields:
-        return f"the key {name!r} belongs at the top, before any [table]."
-    return unknown("key", name, known)
+def _parameters(step: Step, types: dict[str, Any], seed: int) -> dict[str, Any]:
+    parameters: dict[str, Any] = {"random_state": seed} if "random_state" in types else {}
+    for name, value in step.parameters.items():
+        if name not in types and name in Job.model_fields:
+            raise InputError(f"the key {name!r} belongs at the top, before any [table].")
+        if name not in types:
+            raise InputError(unknown("key", name, types))
+        # TOML has no word for None.
+        parameters[name] = None if value in ("none", "None") and NoneType in get_args(types[name]) else value
+    if not isinstance(parameters.get("random_state", seed), int):
+        raise InputError("random_state must be an integer, because a job is repeatable.")
+    return parameters
+
+
+def _size_range(name: str, keys: dict[str, Any], default: str) -> SizeRange:
+    try:
+        sizes = SizeRange.model_validate({"by": default} | keys)
+    except ValidationError as error:
+        raise InputError(explain(error, SizeRange, (name,))) from None
+    if sizes.by not in _choose_k().CRITERIA:
+        raise InputError(f"{name}.by: {unknown('criterion', sizes.by, _choose_k().CRITERIA)}")
+    return sizes
