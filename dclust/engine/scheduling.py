@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -25,15 +25,16 @@ _POLL_SECONDS = 0.25
 def compute(graph: Graph, keys: list[Any], client: "Client | None", observer: Observer) -> list[Any]:
     if client is None:
         return _on_threads(graph, keys, observer)
-    from distributed import wait
-
     futures = start(graph, keys, client)
     try:
-        while True:
-            with suppress(TimeoutError):
-                wait(futures, timeout=_POLL_SECONDS)
-                return list(client.gather(futures))
-            observer.advance(sum(future.done() for future in futures), len(futures))
+        # `distributed.wait` would use the default client, which may be another or none.
+        for awaited in futures:
+            while not awaited.done():
+                try:
+                    awaited.exception(timeout=_POLL_SECONDS)
+                except TimeoutError:
+                    observer.advance(sum(future.done() for future in futures), len(futures))
+        return list(client.gather(futures))
     finally:
         # A traceback would otherwise keep abandoned tasks alive on the cluster.
         for future in futures:
