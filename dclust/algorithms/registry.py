@@ -28,4 +28,9 @@ ALGORITHMS = {
     "spectral": Entry("spectral", "SpectralClustering"),
     "dbscan": Entry("dbscan", "DBSCAN"),
     "gmm": Entry("gaussian_mixture", "GaussianMixture"),
+    "isodata": Entry("isodata", "ISODATA"),
+    "som": Entry("som", "SelfOrganizingMap"),
+    "affinity_propagation": Entry("affinity_propagation", "AffinityPropagation"),
+    "kernel_kmeans": Entry("kernel_kmeans", "KernelKMeans"),
+    "tsne": Entry("tsne", "TSNE"),
 }

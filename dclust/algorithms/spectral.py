@@ -129,11 +129,11 @@ class SpectralClustering(GatheredClusterer):
 
     def _by_means(self, embedding: np.ndarray, weights: np.ndarray | None, seed: int) -> np.ndarray:
         n_starts = _STARTS if isinstance(self.n_init, str) else self.n_init
-        model = _QuietKMeans(self.n_clusters, n_init=n_starts, random_state=seed)
+        model = QuietKMeans(self.n_clusters, n_init=n_starts, random_state=seed)
         return model.fit(embedding, sample_weight=weights).labels_
 
 
-class _QuietKMeans(KMeans):
+class QuietKMeans(KMeans):
     def _warn_of_empty_clusters(self, members: Any) -> None:
         """Left to `_solve`, since a warning on a worker would reach nobody."""
 

@@ -8,7 +8,11 @@ from sklearn.utils.estimator_checks import check_estimator
 from dclust.algorithms.registry import ALGORITHMS
 
 # Parameters for the checks' tiny data, where the defaults do not suit it.
-PARAMETERS = {}
+PARAMETERS = {
+    "isodata": {"expected_clusters": 3},
+    "som": {"shape": 3},
+    "tsne": {"perplexity": 2, "max_iter": 250},
+}
 
 # The checks that an algorithm cannot meet, each with the reason.
 RANDOM_STARTS = {
@@ -17,6 +21,7 @@ RANDOM_STARTS = {
 EXPECTED_FAILURES = {
     "kmeans": RANDOM_STARTS,
     "minibatch_kmeans": RANDOM_STARTS,
+    "isodata": RANDOM_STARTS,
 }
 
 
