@@ -56,7 +56,13 @@ def synthetic(n_rows: int, n_features: int, k: int, dtype: type, scale: float) -
 
 
 def workload(
-    name: str, title: str, make: Callable, kind: str, k: int, required: float | None = None, default: bool = False
+    name: str,
+    title: str,
+    make: Callable,
+    kind: str,
+    k: int,
+    required: float | None = None,
+    default: bool = False,
 ) -> Workload:
     options = by_default if default else ten_iterations
     # JAX works in float32 unless it is configured otherwise.

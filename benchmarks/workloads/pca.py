@@ -42,7 +42,12 @@ def wide(scale: float) -> np.ndarray:
 
 
 def workload(
-    name: str, title: str, make: Callable, k: int, required: float | None = None, solver: str = "covariance_eigh"
+    name: str,
+    title: str,
+    make: Callable,
+    k: int,
+    required: float | None = None,
+    solver: str = "covariance_eigh",
 ) -> Workload:
     entrants = {"dclust": partial(ours, k), "scikit-learn": partial(scikit_learn, solver, k)}
     return Workload(

@@ -19,16 +19,12 @@ from dclust.kernels.affine import Scaling, scale
 
 
 class Affine(Transformer):
-    wanted: ClassVar[Wanted] = Wanted()
-
-    def fits_from_moments(self, blocks: Blocks) -> bool:
-        return True
-
-    def _fit_moments(self, moments: Moments, dtype: np.dtype) -> None:
-        raise NotImplementedError
-
     def _fit(self, blocks: Blocks) -> Fit[None]:
-        self._fit_moments((yield from measure(blocks, self.wanted)), blocks.dtype)
+        return self._fit_after([], blocks)
+
+    def _fit_after(self, scalers: Sequence["Scaler"], blocks: Blocks) -> Fit[None]:
+        """Fit each scaler to the output of those before it, and this step to the output of the last."""
+        raise NotImplementedError
 
     def _inverse(self, dtype: np.dtype) -> Output:
         raise NotImplementedError
@@ -43,8 +39,17 @@ class Affine(Transformer):
 class Scaler(OneToOneFeatureMixin, Affine):
     """It maps each feature on its own."""
 
+    wanted: ClassVar[Wanted] = Wanted()
+
+    def _fit_moments(self, moments: Moments) -> None:
+        raise NotImplementedError
+
     def scaling(self) -> Scaling:
         raise NotImplementedError
+
+    def _fit_after(self, scalers: Sequence["Scaler"], blocks: Blocks) -> Fit[None]:
+        steps = [*scalers, self]
+        fit_scalers(steps, (yield from measure(blocks, wanted_by(steps))))
 
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
         return {"embedding": scaling_output(self.scaling(), dtype, self.n_features_in_)}
@@ -62,26 +67,35 @@ def _scaled(scaling: Scaling, block: Block) -> np.ndarray:
     return scale(block.rows, scaling)
 
 
-def n_sharing(steps: Sequence[Any], blocks: Blocks) -> int:
+def wanted_by(steps: Sequence[Scaler]) -> Wanted:
+    return Wanted(*map(any, zip(Wanted(), *(step.wanted for step in steps), strict=True)))
+
+
+def fit_scalers(scalers: Sequence[Scaler], moments: Moments) -> tuple[Moments, np.ndarray]:
+    """Returns the moments of the last one's output, and the factor by which they stretch each feature."""
+    factor = np.ones_like(moments.mean)
+    for scaler in scalers:
+        scaler._fit_moments(moments)
+        scaling = scaler.scaling()
+        moments, factor = moments.scaled(scaling), factor * scaling.factor
+    return moments, factor
+
+
+def n_sharing(steps: Sequence[Any]) -> int:
     """How many of the leading steps `fit_together` takes: scalers and then PCA, or else just the first."""
     for number, step in enumerate(steps):
-        if not (isinstance(step, Affine) and step.fits_from_moments(blocks)):
-            return max(1, number)
         if not isinstance(step, Scaler):
-            return number + 1
+            return number + 1 if isinstance(step, Affine) else max(1, number)
     return len(steps)
 
 
 def fit_together(steps: Sequence[Any], blocks: Blocks) -> Fit[None]:
-    """Fit each of `n_sharing` steps to the output of the one before, in the passes of a single step."""
-    if len(steps) == 1:
-        yield from steps[0].fitting(blocks)
+    """Fit each of `n_sharing` steps to the output of the one before, in the passes of the last alone."""
+    *scalers, last = steps
+    if not scalers:
+        yield from last.fitting(blocks)
         return
     for step in steps:
         step.check(blocks)
-    moments = yield from measure(blocks, Wanted(*map(any, zip(*(s.wanted for s in steps), strict=True))))
-    for step in steps:
         step.n_features_in_ = blocks.n_features
-        step._fit_moments(moments, blocks.dtype)
-        if isinstance(step, Scaler):
-            moments = moments.scaled(step.scaling())
+    yield from last._fit_after(scalers, blocks)

@@ -7,12 +7,12 @@ from math import log, prod
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from dask.utils import format_bytes
 from sklearn.base import DensityMixin, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from dclust.algorithms.base import Clusterer, Cost, Labeller
+from dclust.algorithms.budget import require_memory
 from dclust.algorithms.centres import centre_outputs
 from dclust.algorithms.coreset import weighted_sample
 from dclust.algorithms.mixture import CovarianceType, Mixture, per_row
@@ -26,12 +26,11 @@ from dclust.algorithms.mixture_start import (
     stacked,
     unstacked,
 )
+from dclust.algorithms.moments import NO_WEIGHT
 from dclust.algorithms.parameters import ClusterCount, Count, NonNegative, Range, Seed, generator
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
-from dclust.engine.context import resources
 from dclust.engine.driver import drive
-from dclust.engine.graphs import client_for
 from dclust.engine.passes import Fit, reduce
 from dclust.engine.sampling import MAX_SAMPLE_BYTES
 from dclust.errors import DclustWarning, InputError
@@ -87,16 +86,9 @@ class GaussianMixture(DensityMixin, Labeller):
     def check(self, blocks: Blocks) -> None:
         super().check(blocks)
         require_rows(blocks.layout.n_rows, self.n_components)
-        cost = self.cost(blocks.layout.n_rows, blocks.n_features, blocks.dtype)
-        available = resources(client_for(blocks))
-        if (needed := cost.driver_bytes + available.threads_each * cost.task_bytes) > available.memory_each:
-            simpler = "covariance_type='diag', " * (self.covariance_type in ("full", "tied"))
-            raise InputError(
-                f"GaussianMixture: {self.n_components:,} {self.covariance_type} components of "
-                f"{blocks.n_features:,} features would need {format_bytes(needed)} of memory, and "
-                f"{format_bytes(available.memory_each)} is available. "
-                f"Use {simpler}fewer components, or PCA first."
-            )
+        what = f"{self.n_components:,} {self.covariance_type} components of {blocks.n_features:,} features"
+        simpler = "covariance_type='diag', " * (self.covariance_type in ("full", "tied"))
+        require_memory(self, blocks, what, f"Use {simpler}fewer components, or PCA first.")
         self._given(blocks.n_features)
 
     def _given(self, n_features: int) -> Given:
@@ -213,7 +205,7 @@ class GaussianMixture(DensityMixin, Labeller):
         model = mixture.packed(mixture.arithmetic(blocks.dtype))
         total, weight, n_rows = yield from reduce(blocks, partial(_log_likelihood, mixture, model))
         if not weight:
-            raise InputError("Every complete row has weight zero; at least one weight must be non-zero.")
+            raise InputError(NO_WEIGHT)
         return total / weight, max(weight, n_rows)
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:

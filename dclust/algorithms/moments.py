@@ -11,7 +11,7 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
 from dclust.errors import InputError
 from dclust.kernels.affine import Scaling
-from dclust.kernels.moments import extremes, sum_products, sum_squares
+from dclust.kernels.moments import extremes, joined_scatter, sum_products, sum_squares
 
 # A block's provisional mean comes from about this many of its rows.
 _SHIFT_ROWS = 256
@@ -20,6 +20,8 @@ _CHEAP_FEATURES = 32
 _CHEAP_PRODUCTS = 2**26
 # Squares beyond this, or below its inverse, come too near the limits of float32.
 FLOAT32_SQUARES = 1e24
+
+NO_WEIGHT = "Every complete row has weight zero; at least one weight must be non-zero."
 
 
 class Wanted(NamedTuple):
@@ -47,12 +49,17 @@ class Moments:
         squares = self.scatter if self.scatter.ndim == 1 else self.scatter.diagonal()
         return np.maximum(squares, 0) / self.weight
 
+    def as_divisor(self, spreads: np.ndarray) -> np.ndarray:
+        """Each feature's spread, or 1 where that is no more than the rounding of its values."""
+        return np.where(spreads > 4 * np.finfo(float).eps * np.abs(self.mean), spreads, 1.0)
+
     def merge(self, other: Self) -> Self:
         weight, step = self.weight + other.weight, other.mean - self.mean
         share = other.weight / weight
-        scatter = _outer(step * np.sqrt(self.weight * share), self.scatter.ndim)
-        scatter += self.scatter
-        scatter += other.scatter
+        if self.scatter.ndim == 1:
+            scatter = self.scatter + other.scatter + self.weight * share * step**2
+        else:
+            scatter = joined_scatter(self.scatter, other.scatter, step * np.sqrt(self.weight * share))
         return type(self)(
             self.count + other.count,
             weight,
@@ -72,7 +79,7 @@ class Moments:
         return replace(
             self,
             mean=moved(self.mean),
-            scatter=self.scatter * _outer(scaling.factor * np.ones_like(self.mean), self.scatter.ndim),
+            scatter=(self.scatter * scaling.factor).T * scaling.factor,
             low=None if self.low is None else moved(self.low),
             high=None if self.high is None else moved(self.high),
         )
@@ -80,19 +87,20 @@ class Moments:
 
 def measure(blocks: Blocks, wanted: Wanted) -> Fit[Moments]:
     """One pass."""
-    (moments,) = yield from reduce(blocks, partial(_moments, wanted))
+    return checked(*(yield from reduce(blocks, partial(_summary, wanted))))
+
+
+def checked(moments: Moments | None) -> Moments:
     if moments is None:
-        raise InputError("Every complete row has weight zero; at least one weight must be non-zero.")
+        raise InputError(NO_WEIGHT)
     if not np.isfinite(moments.variance).all():
         feature = np.argmin(np.isfinite(moments.variance))
         raise InputError(f"The variance of feature {feature} overflows float64; divide it by a constant.")
     return moments
 
 
-def _moments(wanted: Wanted, block: Block) -> tuple[Moments | None]:
-    block = weighty(block)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return (block_moments(block, wanted) if len(block) else None,)
+def _summary(wanted: Wanted, block: Block) -> tuple[Moments | None]:
+    return (block_moments(weighty(block), wanted),)
 
 
 def weighty(block: Block) -> Block:
@@ -100,7 +108,11 @@ def weighty(block: Block) -> Block:
     return block if block.weights is None else block.where(block.weights > 0)
 
 
-def block_moments(block: Block, wanted: Wanted) -> Moments:
+@np.errstate(over="ignore", invalid="ignore")
+def block_moments(block: Block, wanted: Wanted) -> Moments | None:
+    """Of a block with no weight of zero."""
+    if not len(block):
+        return None
     rows, weights = block.rows, block.weights
     n_rows, n_features = rows.shape
     # Weights can put the mean anywhere, so that only all the rows can find it.
@@ -129,15 +141,11 @@ def _about(
     shift: np.ndarray,
     products_in: np.dtype | type | None = None,
 ) -> Moments:
-    if products_in is None:
-        sums, scatter = sum_squares(rows, weights, shift)
-    else:
-        sums, scatter = sum_products(rows, weights, shift, products_in)
     weight = float(len(rows) if weights is None else weights.sum())
-    scatter -= _outer(sums / np.sqrt(weight), scatter.ndim)
+    if products_in is None:
+        sums, squares = sum_squares(rows, weights, shift)
+        scatter = squares - sums * (sums / weight)
+    else:
+        sums, scatter = sum_products(rows, weights, shift, products_in, about_mean_of=weight)
     epsilon = float(np.finfo(float if products_in is None else products_in).eps)
     return Moments(len(rows), weight, shift + sums / weight, scatter, epsilon)
-
-
-def _outer(vector: np.ndarray, ndim: int) -> np.ndarray:
-    return vector * vector if ndim == 1 else np.outer(vector, vector)

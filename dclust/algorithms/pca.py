@@ -1,19 +1,30 @@
-"""Principal component analysis, from the covariance: one pass of rows x features ** 2 operations."""
+"""Principal component analysis. The covariance takes one pass of rows x features ** 2 operations."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from sklearn.base import clone
 
-from dclust.algorithms.affine import Affine
+from dclust.algorithms.affine import Affine, Scaler, fit_scalers, wanted_by
 from dclust.algorithms.base import Cost
-from dclust.algorithms.moments import Moments, Wanted
-from dclust.algorithms.parameters import Count, Seed, Share
+from dclust.algorithms.budget import require_memory
+from dclust.algorithms.moments import Moments, block_moments, checked, measure, weighty
+from dclust.algorithms.parameters import Count, Range, Seed, Share, generator
+from dclust.algorithms.spectrum import Spectrum, by_gram, by_krylov, leading
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
+from dclust.engine.passes import Fit, run_whole
 from dclust.errors import InputError
 from dclust.kernels.affine import Projection, project, projection
+
+_SMALL_COVARIANCE = 256
+_EXACT_SIZE = 2048
+# On this many values, one pass is worth a larger matrix.
+_LARGE_INPUT, _LARGE_INPUT_EXACT_SIZE = 2**28, 4096
+_AUTO_POWER = 5
 
 
 @dataclass(repr=False, eq=False)
@@ -24,6 +35,10 @@ class PCA(Affine):
     ----------
     n_components : a count; a share of the variance to exceed, such as 0.9; or None for all.
     whiten : give each output variance 1. Components below the numerical rank then give 0.
+    svd_solver : "covariance_eigh" is exact. So is "full", which takes the Gram matrix of wide input instead.
+        "randomized" needs a count of components. "auto" takes it only where both matrices would be large.
+    iterated_power, n_oversamples, random_state : for "randomized", the passes after its first two, the
+        vectors beyond n_components, and the seed.
 
     Attributes
     ----------
@@ -34,13 +49,13 @@ class PCA(Affine):
     n_components_, n_samples_ : counts.
     """
 
-    wanted: ClassVar[Wanted] = Wanted(covariance=True)
-
     n_components: Count | Share | None = None
     _: KW_ONLY
     copy: Literal[True] = True
     whiten: bool = False
-    svd_solver: Literal["auto", "covariance_eigh"] = "auto"
+    svd_solver: Literal["auto", "covariance_eigh", "full", "randomized"] = "auto"
+    iterated_power: Literal["auto"] | Annotated[int, Range(0)] = "auto"
+    n_oversamples: Count = 10
     random_state: Seed = None
 
     @property
@@ -51,13 +66,48 @@ class PCA(Affine):
     def n_features_out(self, n_features: int) -> int:
         return getattr(self, "n_components_", self._count or n_features)
 
+    def _solver(self, n_rows: int, n_features: int) -> Literal["covariance", "gram", "krylov"]:
+        if self.svd_solver == "covariance_eigh":
+            return "covariance"
+        largest = (
+            _LARGE_INPUT_EXACT_SIZE
+            if n_rows > n_features and n_rows * n_features > _LARGE_INPUT
+            else _EXACT_SIZE
+        )
+        if n_rows < n_features and n_rows * n_features > _LARGE_INPUT:
+            largest = 0  # too much to gather
+        is_costly = self._count and min(n_rows, n_features) > max(largest, 2 * self._krylov_size()[1])
+        if self.svd_solver == "randomized" or (self.svd_solver == "auto" and is_costly):
+            return "krylov"
+        return "covariance" if n_features <= max(n_rows, _SMALL_COVARIANCE) else "gram"
+
+    def _krylov_size(self) -> tuple[int, int]:
+        """The passes, and the vectors that they make in all."""
+        n_passes = 1 + (_AUTO_POWER if self.iterated_power == "auto" else self.iterated_power)
+        return n_passes, n_passes * ((self._count or 0) + self.n_oversamples)
+
     def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
-        matrix = 8 * n_features**2
-        return Cost(passes=1, task_bytes=6 * matrix, driver_bytes=5 * matrix)
+        axes = 8 * n_features * (self._count or min(n_rows, n_features))
+        solver = self._solver(n_rows, n_features)
+        if solver == "covariance":
+            return Cost(1, task_bytes=32 * n_features**2, driver_bytes=32 * n_features**2)
+        if solver == "gram":
+            held = 2 * n_rows * n_features * dtype.itemsize
+            return Cost(1, driver_bytes=2 * axes, whole_bytes=held + 80 * n_rows**2 + 2 * axes)
+        n_passes, n_vectors = self._krylov_size()
+        basis = 8 * n_features * n_vectors
+        return Cost(1 + n_passes, task_bytes=5 * basis // n_passes, driver_bytes=3 * basis + 2 * axes)
 
     def check(self, blocks: Blocks) -> None:
         super().check(blocks)
-        self._check_size(blocks.layout.n_rows, blocks.n_features)
+        n_rows, n_features = blocks.layout.n_rows, blocks.n_features
+        self._check_size(n_rows, n_features)
+        if self.svd_solver == "randomized" and not self._count:
+            raise InputError(
+                f"PCA: svd_solver='randomized' needs a count as n_components; got {self.n_components}."
+            )
+        remedy = "Give a small count as n_components, with svd_solver='randomized'."
+        require_memory(self, blocks, f"{n_rows:,} rows of {n_features:,} features", remedy)
 
     def _check_size(self, n_rows: int, n_features: int) -> None:
         if n_rows < 2:
@@ -68,19 +118,27 @@ class PCA(Affine):
                 f"(n_samples={n_rows}) and of features (n_features={n_features})."
             )
 
-    def _fit_moments(self, moments: Moments, dtype: np.dtype) -> None:
-        n_rows, n_features = max(moments.count, int(moments.weight)), len(moments.mean)
-        self._check_size(n_rows, n_features)
-        squares, axes = np.linalg.eigh(moments.scatter)
-        n_possible = min(n_rows, n_features)
-        self._keep_leading(moments, squares[::-1][:n_possible], axes.T[::-1][:n_possible], n_possible, dtype)
+    def _fit_after(self, scalers: Sequence[Scaler], blocks: Blocks) -> Fit[None]:
+        shape = blocks.layout.n_rows, blocks.n_features
+        solver = self._solver(*shape)
+        if solver == "gram":
+            solve = partial(_solve_whole, list(scalers), self._count)
+            raw, spectrum = yield from run_whole(blocks, solve, self.cost(*shape, blocks.dtype).whole_bytes)
+        else:
+            raw = yield from measure(blocks, wanted_by(scalers)._replace(covariance=solver == "covariance"))
+        moments, factor = fit_scalers(scalers, raw)
+        n_rows = max(moments.count, int(moments.weight)) if solver == "covariance" else moments.count
+        self._check_size(n_rows, blocks.n_features)
+        if solver == "covariance":
+            spectrum = leading(moments.scatter, self._count)
+        elif solver == "krylov" and (count := self._count):
+            start = generator(self.random_state).standard_normal((count + self.n_oversamples, len(factor)))
+            spectrum = yield from by_krylov(blocks, raw, factor, count, start, self._krylov_size()[0])
+        real = spectrum.squares > spectrum.axes**2 @ (_rounding_noise(raw, blocks.dtype) * factor**2)
+        self._record(moments, spectrum.squares[real], spectrum.axes[real], min(n_rows, blocks.n_features))
 
-    def _keep_leading(
-        self, moments: Moments, squares: np.ndarray, axes: np.ndarray, n_possible: int, dtype: np.dtype
-    ) -> None:
-        """`squares` are the sums of squared deviations along the `axes`, in falling order."""
-        real = squares > _rounding_noise(moments, squares[0], axes, dtype)
-        squares, axes = np.r_[squares[real], np.zeros((~real).sum())], axes[real]
+    def _record(self, moments: Moments, squares: np.ndarray, axes: np.ndarray, n_possible: int) -> None:
+        squares = np.r_[squares, np.zeros(n_possible)][:n_possible]
         total = moments.variance.sum() * moments.weight
         shares = squares / (total or 1)
         if self.n_components is None or self._count:
@@ -120,14 +178,19 @@ def _projected(onto: Projection, block: Block) -> np.ndarray:
     return project(block.rows, onto)
 
 
-def _rounding_noise(moments: Moments, largest: float, axes: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The sum of squares that rounding alone could give each axis: of the products, the rows and the solver.
+def _solve_whole(scalers: Sequence[Scaler], count: int | None, block: Block) -> tuple[Moments, Spectrum]:
+    block = weighty(block)
+    moments = checked(block_moments(block, wanted_by(scalers)))
+    return moments, by_gram(block, moments, fit_scalers(clone(scalers), moments)[1], count)
 
-    The first two are reckoned feature by feature, so that a feature in small units is not taken for noise.
+
+def _rounding_noise(moments: Moments, dtype: np.dtype) -> np.ndarray:
+    """The sum of squares that rounding alone, of the rows and of their products, could give each feature.
+
+    It is reckoned feature by feature, so that one in small units is not taken for noise.
     """
-    of_products = 8 * moments.epsilon * moments.variance
     of_rows = float(np.finfo(dtype).eps) ** 2 * (moments.mean**2 + moments.variance) * (moments.variance > 0)
-    return moments.weight * (axes**2 @ (of_products + of_rows)) + 16 * np.finfo(float).eps * largest
+    return moments.weight * (8 * moments.epsilon * moments.variance + of_rows)
 
 
 def _completed(axes: np.ndarray, count: int) -> np.ndarray:

@@ -21,6 +21,10 @@ class Entry(NamedTuple):
 
 ALGORITHMS = {
     "standardize": Entry("standard_scaler", "StandardScaler"),
+    "minmax": Entry("minmax_scaler", "MinMaxScaler"),
+    "normalize": Entry("normalizer", "Normalizer"),
+    "clip": Entry("quantile_clipper", "QuantileClipper"),
+    "log": Entry("log_transformer", "LogTransformer"),
     "pca": Entry("pca", "PCA"),
     "kmeans": Entry("kmeans", "KMeans"),
     "minibatch_kmeans": Entry("minibatch_kmeans", "MiniBatchKMeans"),

@@ -30,12 +30,10 @@ class StandardScaler(Scaler):
     with_mean: bool = True
     with_std: bool = True
 
-    def _fit_moments(self, moments: Moments, dtype: np.dtype) -> None:
-        deviation = np.sqrt(moments.variance)
-        constant = deviation <= 4 * np.finfo(float).eps * np.abs(moments.mean)
+    def _fit_moments(self, moments: Moments) -> None:
         self.mean_ = moments.mean if self.with_mean or self.with_std else None
         self.var_ = moments.variance if self.with_std else None
-        self.scale_ = np.where(constant, 1.0, deviation) if self.with_std else None
+        self.scale_ = moments.as_divisor(np.sqrt(moments.variance)) if self.with_std else None
         self.n_samples_seen_ = moments.count if moments.count == moments.weight else moments.weight
 
     def scaling(self) -> Scaling:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dclust.kernels.compile import kernel
-from dclust.kernels.moments import rows_per_line
-from dclust.kernels.products import aligned_zeros, in_strips, products
+from dclust.kernels.moments import centre_row, rows_per_line
+from dclust.kernels.products import aligned_zeros, in_strips, n_lanes, products
 from dclust.kernels.simd import lanes, load_like, splat, store, store_first
 from dclust.kernels.tile import GROUP
 
@@ -49,24 +49,34 @@ class Projection(NamedTuple):
     """(x - centre) @ matrix + offset, as `projection` packs it for rows of one dtype."""
 
     centre: np.ndarray
-    strips: np.ndarray
     offset: np.ndarray
+    n_folded: int  # narrow rows are taken this many at a time, side by side, to fill the vectors
+    strips: np.ndarray  # of a matrix with that many copies along its diagonal
 
 
 def projection(
     centre: np.ndarray, matrix: np.ndarray, offset: np.ndarray | float, dtype: np.dtype
 ) -> Projection:
     rounded = centre.astype(dtype)
-    return Projection(rounded, in_strips(matrix, dtype), ((rounded - centre) @ matrix + offset).astype(dtype))
+    n_folded = max(1, min(n_lanes(dtype) // matrix.shape[1], _TILE_FEATURES // len(matrix)))
+    strips = in_strips(matrix if n_folded == 1 else np.kron(np.eye(n_folded), matrix), dtype)
+    return Projection(rounded, ((rounded - centre) @ matrix + offset).astype(dtype), n_folded, strips)
 
 
 def project(rows: np.ndarray, onto: Projection) -> np.ndarray:
-    result = np.empty((len(rows), len(onto.offset)), rows.dtype)
-    _project(rows, *onto, aligned_zeros((_TILE_ROWS, _TILE_FEATURES), rows.dtype), result)
-    return result
+    centre, offset = np.tile(onto.centre, onto.n_folded), np.tile(onto.offset, onto.n_folded)
+    n_lines, n_spare = divmod(len(rows), onto.n_folded)
+    result = np.empty((n_lines + bool(n_spare), len(offset)), rows.dtype)
+    scratch = aligned_zeros((_TILE_ROWS, _TILE_FEATURES), rows.dtype)
+    lines = rows[: len(rows) - n_spare].reshape(n_lines, len(centre))
+    _project(lines, centre, onto.strips, offset, scratch, result)
+    if n_spare:
+        last = np.resize(rows[-n_spare:], (1, len(centre)))
+        _project(last, centre, onto.strips, offset, scratch, result[-1:])
+    return result.reshape(-1, len(onto.offset))[: len(rows)]
 
 
-@kernel
+@kernel(_nrt=False)
 def _project(
     rows: np.ndarray,
     centre: np.ndarray,
@@ -78,12 +88,12 @@ def _project(
     n_features, n_outputs, width, zero = rows.shape[1], len(offset), lanes(strips), splat(strips, 0)
     for start in range(0, len(rows), _TILE_ROWS):
         count = min(_TILE_ROWS, len(rows) - start)
+        ahead, last = (start + count) * n_features, (start + 2 * count) * n_features
         for first in range(0, n_features, _TILE_FEATURES):
             n_terms = min(_TILE_FEATURES, n_features - first)
             for row in range(count):
                 for at in range(0, n_terms, width):
-                    values = load_like(zero, rows, (start + row) * n_features + first + at, n_terms - at)
-                    values -= load_like(zero, centre, first + at, n_terms - at)
+                    values = centre_row(rows, start + row, first + at, centre, zero, width)
                     store(centred, row * _TILE_FEATURES + at, values)
 
             for strip in range(len(strips)):
@@ -91,7 +101,16 @@ def _project(
                 terms = (strip * n_features + first) * width
                 before = load_like(zero, offset, strip * width, filled)
                 for row in range(0, count, GROUP):
-                    block = products(centred, row * _TILE_FEATURES, _TILE_FEATURES, 1, strips, terms, n_terms)
+                    block = products(
+                        centred,
+                        (row * _TILE_FEATURES, _TILE_FEATURES, 1),
+                        strips,
+                        terms,
+                        n_terms,
+                        rows,
+                        ahead,
+                    )
+                    ahead = min(last, ahead + n_terms * GROUP)
                     for member in range(GROUP):
                         if row + member < count:
                             place = (start + row + member) * n_outputs + strip * width

@@ -122,24 +122,33 @@ def _whiten(tile: np.ndarray, model: Gaussians, component: int, spare: np.ndarra
         start = (component * n_groups + group) * n_features * GROUP
         n_terms = min(n_features, (group + 1) * GROUP)
         for panel in range(_PANELS):
-            block = products(model.factors, start, 1, GROUP, spare, _at(spare, panel, 0), n_terms)
+            block = products(model.factors, (start, 1, GROUP), spare, _at(spare, panel, 0), n_terms, None, 0)
             for member in range(GROUP):
                 store(white, _at(white, panel, group * GROUP + member), block[member])
 
 
 @inlined
-def _score_by_feature(tile: np.ndarray, model: Gaussians, component: int, scores: np.ndarray) -> None:
-    for panel in range(0, _PANELS, 2):
-        first = second = splat(tile, 0)
-        for feature in range(model.anchors.shape[1]):
-            anchor, scale = model.anchors[component, feature], model.scales[component, feature]
-            offset = model.offsets[component, feature]
-            white = fma(load(tile, _at(tile, panel, feature)) - anchor, scale, offset)
-            first = fma(white, white, first)
-            white = fma(load(tile, _at(tile, panel + 1, feature)) - anchor, scale, offset)
-            second = fma(white, white, second)
-        store(scores, _at(scores, panel, component), fma(first, -0.5, model.heights[component]))
-        store(scores, _at(scores, panel + 1, component), fma(second, -0.5, model.heights[component]))
+def _add_square(sums: Vector, tile: np.ndarray, at: int, terms: tuple[float, float, float]) -> Vector:
+    white = fma(load(tile, at) - terms[0], terms[1], terms[2])
+    return fma(white, white, sums)
+
+
+@inlined
+def _score_by_feature(
+    tile: np.ndarray, panel: int, model: Gaussians, component: int, scores: np.ndarray
+) -> None:
+    """Four panels at once, which keeps enough sums in flight."""
+    a = b = c = d = splat(tile, 0)
+    for feature in range(model.anchors.shape[1]):
+        place = component, feature
+        terms = model.anchors[place], model.scales[place], model.offsets[place]
+        a = _add_square(a, tile, _at(tile, panel, feature), terms)
+        b = _add_square(b, tile, _at(tile, panel + 1, feature), terms)
+        c = _add_square(c, tile, _at(tile, panel + 2, feature), terms)
+        d = _add_square(d, tile, _at(tile, panel + 3, feature), terms)
+    for step in range(4):
+        score = fma((a, b, c, d)[step], -0.5, model.heights[component])
+        store(scores, _at(scores, panel + step, component), score)
 
 
 @inlined
@@ -242,15 +251,14 @@ def _sweep(
             first = min(start + panel * width, len(rows) - 1)
             pack_rows(rows, None, first, min(width, len(rows) - first), Frame(origin, 1.0), tile, panel)
 
-        for component in range(n_components):
-            if component < len(model.factors):
-                _whiten(tile, model, component, spare, white)
-            if len(model.factors) < n_components:
-                _score_by_feature(white if len(model.factors) else tile, model, component, scores)
-                continue
+        for component in range(len(model.factors)):
+            _whiten(tile, model, component, spare, white)
             for panel in range(_PANELS):
                 score = fma(panel_norms(white, panel, n_features), -0.5, model.heights[component])
                 store(scores, _at(scores, panel, component), score)
+        for panel in range(0, _PANELS, 4):
+            for component in range(len(model.factors), n_components):
+                _score_by_feature(white if len(model.factors) else tile, panel, model, component, scores)
 
         for panel in range(_PANELS):
             first = start + panel * width

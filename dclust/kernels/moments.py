@@ -60,72 +60,136 @@ def _extremes(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
 
 
 def sum_products(
-    rows: np.ndarray, weights: np.ndarray | None, shift: np.ndarray, dtype: DTypeLike
+    rows: np.ndarray,
+    weights: np.ndarray | None,
+    shift: np.ndarray,
+    dtype: DTypeLike,
+    about_mean_of: float = np.inf,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted sums of x - shift and of its outer products. `shift` has the rows' dtype."""
+    """The weighted sums of x - shift and of its outer products. `shift` has the rows' dtype.
+
+    Given the total weight as `about_mean_of`, the products are of the deviations from the mean instead.
+    """
     n_features, width = rows.shape[1], n_lanes(dtype)
     n_padded = padded(n_features, width)
     # The spare row keeps the strips from sharing cache sets.
     strips = aligned_zeros((n_padded // width, min(len(rows), _TILE_ROWS) + 1, width), dtype)
     sums, scatter = np.zeros(n_padded), aligned_zeros((len(strips), n_padded, width), np.float64)
-    result = np.empty((n_features, n_features))
-    _sum_products(rows, UNWEIGHTED if weights is None else weights, shift, strips, sums, scatter, result)
+    result, spare = np.empty((n_features, n_features)), aligned_zeros((GROUP, width), dtype)
+    _sum_products(rows, UNWEIGHTED if weights is None else weights, shift, strips, spare, sums, scatter)
+    _symmetric(scatter, sums / np.sqrt(about_mean_of), result)
     return sums[:n_features], result
 
 
 @inlined
-def add_to(sums: np.ndarray, offset: int, value: Vector, spare: np.ndarray) -> None:
-    """Add a vector of either dtype to float64 sums, by way of room for one vector of its dtype."""
-    store(spare, 0, value)
-    for part in range(0, lanes(spare), lanes(sums)):
+def _add_to(sums: np.ndarray, offset: int, values: np.ndarray, n_vectors: int) -> None:
+    for part in range(0, n_vectors * lanes(values), lanes(sums)):
         before = load(sums, offset + part)
-        store(sums, offset + part, before + load_like(before, spare, part, None))
+        store(sums, offset + part, before + load_like(before, values, part, None))
 
 
-@kernel
+@inlined
+def centre_row(rows: np.ndarray, row: int, first: int, shift: np.ndarray, like: Vector, width: int) -> Vector:
+    """A vector of features from `first` on, less their shift. Lanes past the last feature are zero."""
+    at, remaining = row * rows.shape[1] + first, rows.shape[1] - first
+    if remaining >= width:
+        return load_like(like, rows, at, None) - load_like(like, shift, first, None)
+    return load_like(like, rows, at, remaining) - load_like(like, shift, first, remaining)
+
+
+@kernel(_nrt=False)
 def _sum_products(
     rows: np.ndarray,
     weights: np.ndarray,
     shift: np.ndarray,
     strips: np.ndarray,
+    spare: np.ndarray,
     sums: np.ndarray,
     scatter: np.ndarray,
-    result: np.ndarray,
 ) -> None:
     n_features, width, zero = rows.shape[1], lanes(strips), splat(strips, 0)
     strip_size = strips.shape[1] * width
-    spare = np.empty(width, strips.dtype)
     for start in range(0, len(rows), _TILE_ROWS):
         count = min(_TILE_ROWS, len(rows) - start)
-        for row in range(count):
-            for strip in range(len(strips)):
-                first = strip * width
-                filled = min(width, n_features - first)
-                values = load_like(zero, rows, (start + row) * n_features + first, filled)
-                store(
-                    strips, strip * strip_size + row * width, values - load_like(zero, shift, first, filled)
-                )
-
+        ahead, last = (start + count) * n_features, (start + 2 * count) * n_features
         for strip in range(len(strips)):
             column_sums = zero
             for row in range(count):
-                values = load(strips, strip * strip_size + row * width)
+                values = centre_row(rows, start + row, strip * width, shift, zero, width)
                 if len(weights):
-                    root = np.sqrt(weights[start + row])
-                    store(strips, strip * strip_size + row * width, values * root)
-                    values = values * weights[start + row]
-                column_sums += values
-            add_to(sums, strip * width, column_sums, spare)
+                    column_sums += values * weights[start + row]
+                    values = values * np.sqrt(weights[start + row])
+                else:
+                    column_sums += values
+                store(strips, strip * strip_size + row * width, values)
+            store(spare, 0, column_sums)
+            _add_to(sums, strip * width, spare, 1)
 
             for feature in range(0, min((strip + 1) * width, n_features), GROUP):
                 column = feature // width * strip_size + feature % width
-                block = products(strips, column, 1, width, strips, strip * strip_size, count)
+                block = products(strips, (column, 1, width), strips, strip * strip_size, count, rows, ahead)
+                ahead = min(last, ahead + count * 64 // rows.itemsize)
                 for member in range(GROUP):
-                    add_to(
-                        scatter, (strip * scatter.shape[1] + feature + member) * width, block[member], spare
-                    )
+                    store(spare, member * width, block[member])
+                _add_to(scatter, (strip * scatter.shape[1] + feature) * width, spare, GROUP)
 
-    for strip in range(len(strips)):
-        for i in range(min((strip + 1) * width, n_features)):
-            for j in range(max(i, strip * width), min((strip + 1) * width, n_features)):
-                result[i, j] = result[j, i] = scatter[strip, i, j - strip * width]
+
+@kernel
+def _symmetric(scatter: np.ndarray, less: np.ndarray, result: np.ndarray) -> None:
+    """The whole matrix, from the strips' columns down to the diagonal, less an outer product."""
+    width = scatter.shape[2]
+    for strip in range(len(scatter)):
+        first, stop = strip * width, min((strip + 1) * width, len(result))
+        for i in range(stop):
+            for j in range(first, stop):
+                result[i, j] = scatter[strip, i, j - first] - less[i] * less[j]
+        for j in range(first, stop):
+            for i in range(first):
+                result[j, i] = scatter[strip, i, j - first] - less[i] * less[j]
+
+
+def joined_scatter(left: np.ndarray, right: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """left + right + outer(step, step), in one sweep of memory."""
+    result = np.empty_like(left)
+    _join(left, right, step, result)
+    return result
+
+
+@kernel
+def _join(left: np.ndarray, right: np.ndarray, step: np.ndarray, result: np.ndarray) -> None:
+    for i in range(len(step)):
+        for j in range(len(step)):
+            result[i, j] = left[i, j] + right[i, j] + step[i] * step[j]
+
+
+def sum_cross_products(left: np.ndarray, rows: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """left.T @ (rows - shift) as float64, for a narrow `left`. All three have one dtype."""
+    width = n_lanes(rows.dtype)
+    groups = np.zeros((len(left), padded(left.shape[1], GROUP)), rows.dtype)
+    groups[:, : left.shape[1]] = left
+    sums = aligned_zeros((-(-len(shift) // width), groups.shape[1], width), np.float64)
+    strip, spare = aligned_zeros((_TILE_ROWS, width), rows.dtype), aligned_zeros((GROUP, width), rows.dtype)
+    _sum_cross_products(groups, rows, shift, strip, spare, sums)
+    return sums.swapaxes(0, 1).reshape(groups.shape[1], -1)[: left.shape[1], : len(shift)]
+
+
+@kernel(_nrt=False)
+def _sum_cross_products(
+    left: np.ndarray,
+    rows: np.ndarray,
+    shift: np.ndarray,
+    strip: np.ndarray,
+    spare: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    n_left, width, zero = left.shape[1], lanes(strip), splat(strip, 0)
+    for start in range(0, len(rows), _TILE_ROWS):
+        count = min(_TILE_ROWS, len(rows) - start)
+        for number in range(len(sums)):
+            for row in range(count):
+                store(strip, row * width, centre_row(rows, start + row, number * width, shift, zero, width))
+            for first in range(0, n_left, GROUP):
+                block = products(left, (start * n_left + first, 1, n_left), strip, 0, count, None, 0)
+                for member in range(GROUP):
+                    store(spare, member * width, block[member])
+                _add_to(sums, (number * n_left + first) * width, spare, GROUP)

@@ -4,12 +4,22 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike
 
-from dclust.kernels.simd import VECTOR_BYTES, emit_address, emit_load, emit_math, emit_splat, vector_for
+from dclust.kernels.simd import (
+    INT32,
+    VECTOR_BYTES,
+    emit_address,
+    emit_call,
+    emit_load,
+    emit_math,
+    emit_splat,
+    vector_for,
+)
 from dclust.kernels.tile import GROUP
 
 
@@ -41,28 +51,44 @@ def in_strips(matrix: np.ndarray, dtype: DTypeLike) -> np.ndarray:
 
 @intrinsic
 def products(
-    _: Any, scalars: Any, start: Any, member_stride: Any, stride: Any, vectors: Any, first: Any, n_terms: Any
+    _: Any, scalars: Any, places: Any, vectors: Any, first: Any, n_terms: Any, upcoming: Any, ahead: Any
 ) -> Any:
-    """For each of `GROUP` members, the sum over t below `n_terms` of
+    """With `places` as (start, member_stride, stride), for each of `GROUP` members the sum over t of
 
-    scalars[start + member * member_stride + t * stride] * load(vectors, first + t * lanes)
+        scalars[start + member * member_stride + t * stride] * load(vectors, first + t * lanes)
+
+    Each term also prefetches a cache line of the array `upcoming`, from the offset `ahead`, unless that is
+    None. Spread out like this, reading the next rows from memory costs no time.
     """
     vector = vector_for(vectors.dtype)
     result = types.UniTuple(vector, GROUP)
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        left = emit_address(context, builder, scalars, *values[0:2])
-        right = emit_address(context, builder, vectors, *values[4:6])
-        index = values[6].type
-        lines = [builder.gep(left, [builder.mul(values[2], index(member))]) for member in range(GROUP)]
+        start, member_stride, stride = cgutils.unpack_tuple(builder, values[1])
+        left = emit_address(context, builder, scalars, values[0], start)
+        right = emit_address(context, builder, vectors, *values[2:4])
+        index = start.type
+        lines = [builder.gep(left, [builder.mul(member_stride, index(member))]) for member in range(GROUP)]
         sums = [cgutils.alloca_once_value(builder, context.get_value_type(vector)(None)) for _ in lines]
-        with cgutils.for_range(builder, values[6]) as loop:
+        with cgutils.for_range(builder, values[4]) as loop:
+            if upcoming != types.none:
+                offset = builder.add(
+                    values[6], builder.mul(loop.index, index(512 // upcoming.dtype.bitwidth))
+                )
+                address = emit_address(context, builder, upcoming, values[5], offset)
+                emit_call(
+                    builder,
+                    "llvm.prefetch.p0",
+                    ir.VoidType(),
+                    [builder.bitcast(address, cgutils.voidptr_t), INT32(0), INT32(2), INT32(1)],
+                )
             address = builder.gep(right, [builder.mul(loop.index, index(vector.lanes))])
             term = emit_load(builder, address, vector.lanes)
             for line, slot in zip(lines, sums, strict=True):
-                scalar = builder.load(builder.gep(line, [builder.mul(loop.index, values[3])]))
+                scalar = builder.load(builder.gep(line, [builder.mul(loop.index, stride)]))
                 spread = emit_splat(builder, scalar, vector.lanes)
                 builder.store(emit_math(builder, "fmuladd", term, spread, builder.load(slot)), slot)
         return context.make_tuple(builder, result, [builder.load(slot) for slot in sums])
 
-    return result(scalars, types.intp, types.intp, types.intp, vectors, types.intp, types.intp), codegen
+    index = types.intp
+    return result(scalars, types.UniTuple(index, 3), vectors, index, index, upcoming, index), codegen

@@ -56,7 +56,7 @@ def fit_steps(plan: Plan, table: Table, raw: Blocks, previous: Model | None, mon
     model = Model(monitor.run.run_id, [], raw.n_features, table.feature_names, table.dropped_features)
     blocks, entries = raw, []
     while waiting:
-        n_together = n_sharing([step.estimator for step in waiting], blocks)
+        n_together = n_sharing([step.estimator for step in waiting])
         group, waiting = waiting[:n_together], waiting[n_together:]
         fitted, seconds = monitor.stage(_title(group), partial(_fit_transformers, group, blocks))
         for step, estimator in zip(group, fitted, strict=True):

@@ -91,7 +91,7 @@ def project(
 def _fitting_phases(blocks: Blocks, steps: list[PlannedStep], rivals: list[PlannedStep]) -> list[Phase]:
     phases, narrowest, waiting = [], blocks, list(steps)
     while waiting:
-        n_together = n_sharing([step.estimator for step in waiting], blocks)
+        n_together = n_sharing([step.estimator for step in waiting])
         group, waiting = waiting[:n_together], waiting[n_together:]
         clusters = isinstance(group[0].estimator, Clusterer)
         group += rivals * clusters

@@ -9,6 +9,7 @@ from dclust.algorithms.registry import ALGORITHMS
 
 # Parameters for the checks' tiny data, where the defaults do not suit it.
 PARAMETERS = {
+    "log": {"offset": 100},
     "isodata": {"expected_clusters": 3},
     "som": {"shape": 3},
     "tsne": {"perplexity": 2, "max_iter": 250},

@@ -6,7 +6,7 @@ from sklearn import mixture
 from sklearn.metrics import adjusted_rand_score
 
 from dclust import DclustWarning, GaussianMixture, InputError
-from dclust.engine.context import Observer, using
+from dclust.engine.context import using
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*did not converge")
 every_kind = pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
@@ -143,20 +143,11 @@ def test_rows_beyond_the_squares_of_float32():
     assert_array_equal(model.predict(far), model.predict(far.astype(np.float64)))
 
 
-class PassCounter(Observer):
-    n_passes = 0
-
-    def run_pass(self, name, compute):
-        self.n_passes += 1
-        return compute()
-
-
 @pytest.mark.parametrize("kind", ["full", "diag"])
-def test_default_fit_is_as_likely_as_scikit_learns_in_few_passes(kind):
+def test_default_fit_is_as_likely_as_scikit_learns_in_few_passes(kind, passes):
     X = overlapping(60_000, 4, 5)[0].astype(np.float32)
-    with using(observer=(counter := PassCounter())):
-        ours = GaussianMixture(5, covariance_type=kind, random_state=0).fit(da.from_array(X, (5000, 4)))
-    assert counter.n_passes <= 5
+    ours = GaussianMixture(5, covariance_type=kind, random_state=0).fit(da.from_array(X, (5000, 4)))
+    assert len(passes) <= 5
     theirs = mixture.GaussianMixture(5, covariance_type=kind, random_state=0).fit(X)
     assert ours.score(X) >= theirs.score(X)
 

@@ -108,3 +108,53 @@ def test_small_weights_are_proportions():
 def test_refusals(n_components, X, message):
     with pytest.raises(InputError, match=message):
         PCA(n_components).fit(X)
+
+
+def low_rank_plus_noise(n_rows, n_features):
+    rng = np.random.default_rng(0)
+    signal = rng.standard_normal((n_rows, 12)) / np.arange(1, 13) @ rng.standard_normal((12, n_features))
+    return signal + 0.1 * rng.standard_normal((n_rows, n_features), np.float32)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-7), (np.float32, 1e-4)])
+@pytest.mark.parametrize("solver", ["full", "covariance_eigh", "randomized"])
+@pytest.mark.parametrize("shape", [(70, 1100), (900, 41), (50, 7)])
+def test_solvers_agree_with_weights_and_an_offset(dtype, tolerance, solver, shape):
+    X, weights = (low_rank_plus_noise(*shape) + 10_000).astype(dtype), 1 + np.arange(shape[0]) % 3
+    ours = PCA(5, svd_solver=solver, random_state=0).fit(X, sample_weight=weights)
+    theirs = decomposition.PCA(5, svd_solver="full").fit(X.astype(np.float64).repeat(weights, axis=0))
+    assert_allclose(ours.components_, theirs.components_, atol=tolerance)
+    assert_allclose(ours.explained_variance_ratio_, theirs.explained_variance_ratio_, tolerance)
+    assert_allclose(ours.explained_variance_, theirs.explained_variance_, tolerance)
+
+
+@pytest.mark.parametrize("solver", ["full", "randomized"])
+def test_wide_float32_with_one_feature_in_large_units(solver):
+    X = low_rank_plus_noise(60, 500).astype(np.float32)
+    X[:, 0] *= 1e5
+    theirs = decomposition.PCA(3, svd_solver="full").fit(X.astype(np.float64))
+    assert_same_fit(PCA(3, svd_solver=solver, random_state=0).fit(X), theirs, 1e-4)
+
+
+@pytest.mark.parametrize(("n_components", "solver"), [(None, "auto"), (6, "auto"), (6, "randomized")])
+@pytest.mark.parametrize("rank", [0, 2])
+def test_wide_input_of_low_rank(n_components, solver, rank):
+    rng = np.random.default_rng(0)
+    X = (rng.standard_normal((30, rank)) @ rng.standard_normal((rank, 400)) + 1).astype(np.float32)
+    model = PCA(n_components, whiten=True, svd_solver=solver, random_state=0).fit(X)
+    assert_allclose(model.transform(X).std(axis=0, ddof=1), np.arange(model.n_components_) < rank, rtol=1e-4)
+    assert_allclose(model.components_ @ model.components_.T, np.eye(n_components or 30), atol=1e-10)
+
+
+def test_500_rows_of_100_000_features():
+    rng = np.random.default_rng(0)
+    hidden, axes = correlated(500, 8), np.linalg.qr(rng.standard_normal((100_000, 8)))[0].T
+    model = PCA(4).fit(hidden.astype(np.float32) @ axes.astype(np.float32))
+    expected = decomposition.PCA(4).fit(hidden)
+    assert_allclose(model.explained_variance_, expected.explained_variance_, rtol=1e-5)
+    assert_allclose(np.abs(model.components_ @ axes.T), np.abs(expected.components_), atol=1e-5)
+
+
+def test_a_matrix_that_cannot_fit_is_refused_unread():
+    with pytest.raises(InputError, match=r"would need .*randomized"):
+        PCA(0.9).fit(da.zeros((10**6, 10**6), chunks=(1000, -1)))

@@ -1,0 +1,66 @@
+"""Logarithms, for features that span orders of magnitude. There is nothing to fit, so it costs no pass."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+
+from dclust.algorithms.parameters import Range
+from dclust.algorithms.stateless import Stateless
+from dclust.data.arrays import table_of
+from dclust.data.table import Table
+from dclust.engine.block import Block, Output
+from dclust.engine.blocks import Blocks
+from dclust.engine.graphs import map_rows
+from dclust.errors import InputError
+
+
+@dataclass(repr=False, eq=False)
+class LogTransformer(Stateless):
+    """The natural logarithm of x + offset.
+
+    In a job or a `Table`, a row with a value of -offset or less becomes missing. A bare array raises.
+
+    Parameters
+    ----------
+    offset : added first. Counts, which may be 0, usually take 1.
+    """
+
+    offset: Annotated[float, Range(open_low=True, open_high=True)] = 0.0
+
+    def _mapped(self, block: Block) -> np.ndarray:
+        rows = block.rows
+        if (least := float(rows.min())) <= -self.offset:
+            raise InputError(
+                f"LogTransformer: the value {least:g} plus offset={self.offset:g} has no logarithm. Raise "
+                "the offset, or open the input with dclust.open_table to leave such rows out."
+            )
+        if self.offset == 1:
+            return np.log1p(rows)
+        return np.log(rows if self.offset == 0 else np.add(rows, self.offset, dtype=np.float64))
+
+    def transformed(self, blocks: Blocks, training: bool = False) -> Blocks:
+        return super().transformed(blocks.then(partial(_within_domain, self.offset)))
+
+    def transform(self, X: Any) -> Any:
+        if isinstance(X, Table):
+            return super().transform(X)
+        blocks = self._new_blocks(X)
+        return map_rows(blocks, self._output(blocks.dtype, blocks.n_features))
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Rows in the input's own units."""
+        blocks = table_of(X).blocks
+        return map_rows(blocks, Output(partial(_exponential, self.offset), blocks.dtype, blocks.n_features))
+
+
+def _within_domain(offset: float, block: Block) -> Block:
+    limit = np.float64(-offset)
+    if not len(block) or block.rows.min() > limit:
+        return block
+    return block.where(block.rows.min(axis=1) > limit)
+
+
+def _exponential(offset: float, block: Block) -> np.ndarray:
+    return np.expm1(block.rows) if offset == 1 else np.exp(block.rows, dtype=np.float64) - offset

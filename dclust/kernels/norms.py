@@ -1,0 +1,45 @@
+"""Rows divided by their norms."""
+
+from typing import Literal
+
+import numpy as np
+
+from dclust.kernels.compile import inlined, kernel
+from dclust.kernels.simd import fma, largest, load_like, maximum, store_first, total, zero_line
+
+_POWERS = {"max": 0, "l1": 1, "l2": 2}
+_LINE = 8
+
+
+def normalized(rows: np.ndarray, norm: Literal["l1", "l2", "max"]) -> np.ndarray:
+    """Computed in float64. All-zero rows stay as they are."""
+    result = np.empty(rows.shape, rows.dtype)
+    _normalize(np.ascontiguousarray(rows), _POWERS[norm], result)
+    return result
+
+
+@inlined
+def _norm(rows: np.ndarray, row: int, power: int, unit: float) -> float:
+    n_features, zero = rows.shape[1], zero_line()
+    sums = zero
+    for first in range(0, n_features, _LINE):
+        values = load_like(zero, rows, row * n_features + first, n_features - first) * unit
+        if power == 2:
+            sums = fma(values, values, sums)
+        else:
+            values = maximum(values, zero - values)
+            sums = sums + values if power else maximum(values, sums)
+    return np.sqrt(total(sums)) if power == 2 else total(sums) if power else largest(sums)
+
+
+@kernel(_nrt=False)
+def _normalize(rows: np.ndarray, power: int, result: np.ndarray) -> None:
+    n_features, zero = rows.shape[1], zero_line()
+    for row in range(len(rows)):
+        unit, norm = 1.0, _norm(rows, row, power, 1.0)
+        if not 1e-140 < norm < 1e140:  # the squares may have left the range of float64
+            unit = 2.0**600 if norm < 1 else 2.0**-600
+            norm = _norm(rows, row, power, unit) or 1.0
+        for first in range(0, n_features, _LINE):
+            at, remaining = row * n_features + first, n_features - first
+            store_first(result, at, load_like(zero, rows, at, remaining) * unit / norm, remaining)
