@@ -1,6 +1,6 @@
 """Logarithms, for features that span orders of magnitude. There is nothing to fit, so it costs no pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -59,7 +59,8 @@ def _within_domain(offset: float, block: Block) -> Block:
     limit = np.float64(-offset)
     if not len(block) or block.rows.min() > limit:
         return block
-    return block.where(block.rows.min(axis=1) > limit)
+    within = block.where(block.rows.min(axis=1) > limit)
+    return replace(within, n_outside=block.n_outside + len(block) - len(within))
 
 
 def _exponential(offset: float, block: Block) -> np.ndarray:

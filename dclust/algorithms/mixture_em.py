@@ -27,6 +27,7 @@ from dclust.kernels.moments import UNWEIGHTED, sum_products, sum_squares
 _MAX_FUSED_FEATURES = 28
 RUN_RESPONSIBILITIES = 2**21
 _FLOOR = 1e-6
+_SPARSE_SHARE = 1e-3
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -172,8 +173,13 @@ def _floor(weights: np.ndarray, means: np.ndarray, variances: np.ndarray, noise:
     """A millionth of each feature's variance within components: the total would blur near ones beside far."""
     within = (weights[:, None] * variances).sum(axis=0)
     resolution = (16 * np.finfo(float).eps * np.abs(means).max(axis=0)) ** 2
-    if within.min() > 0:
+    least = variances.min(axis=0)
+    if (least > _SPARSE_SHARE * within).all():
         return _FLOOR * within + resolution
+    # A sparse feature varies far less than its steps, and so low a floor would reward the components that
+    # are flat in it above all else. It rises towards that of a typical feature, smoothly so that EM settles.
+    flatness = np.maximum(0, 1 - least / np.maximum(_SPARSE_SHARE * within, 1e-300))
+    within = np.maximum(within, np.minimum(np.median(within), flatness * within / _SPARSE_SHARE))
     between = weights @ (means - weights @ means) ** 2
     floor = np.where(within > 0, _FLOOR * within, _FLOOR**2 * between)
     varies = (within > 0) | (between > resolution + noise.max(axis=0))

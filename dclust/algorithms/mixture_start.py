@@ -36,7 +36,7 @@ _ROWS_PER_FEATURE = 30  # for each covariance matrix
 _GROWTH = 4
 _MAX_GROWTH = 16
 # Iterations on samples are cheap, so they go on to a finer tolerance.
-_SAMPLE_TOL = 0.2
+_SAMPLE_TOL = 0.1
 _MIN_PARALLEL_WORK = 2e7
 
 

@@ -65,7 +65,7 @@ def write_and_collect(
     visit, parts = partial(_write, writer, outputs, list(collectors.values())), []
     for span, part in in_parts(blocks).items():
         parts.append((span, (yield from reduce(part, visit, include_empty=True))))
-    return dict(zip(collectors, fold(parts), strict=True))
+    return dict(zip([*collectors, "n_outside"], fold(parts), strict=True))
 
 
 def _write(
@@ -76,7 +76,7 @@ def _write(
 ) -> tuple[Any, ...]:
     for name, output in outputs.items():
         retrying(writer.write, block, {name: output(block)})
-    return tuple(collect(block) if len(block) else None for collect in collectors)
+    return *(collect(block) if len(block) else None for collect in collectors), block.n_outside
 
 
 def _copy_labels(column: str, block: Block) -> Block:

@@ -25,6 +25,11 @@ def describe(outcome: Outcome, monitor: Monitor) -> None:
     run, model, collected = monitor.run, outcome.fitted.model, outcome.collected
     run.n_rows, run.n_features = outcome.table.shape
     run.n_valid_rows, run.n_missing_rows = collected["n_rows"], run.n_rows - collected["n_rows"]
+    if n_outside := collected["n_outside"]:
+        monitor.warn(
+            f"{n_outside:,} rows have a value with no logarithm, and count as missing. "
+            "Raise the offset of the log step to keep them."
+        )
     if model.clusterer is None:
         return
     totals: Totals = collected["totals"]

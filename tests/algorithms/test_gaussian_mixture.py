@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import mixture
+from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 
 from dclust import DclustWarning, GaussianMixture, InputError
@@ -150,6 +151,12 @@ def test_default_fit_is_as_likely_as_scikit_learns_in_few_passes(kind, passes):
     assert len(passes) <= 5
     theirs = mixture.GaussianMixture(5, covariance_type=kind, random_state=0).fit(X)
     assert ours.score(X) >= theirs.score(X)
+
+
+def test_sparse_pixels_do_not_decide_the_clusters_of_digits():
+    X, truth = load_digits(return_X_y=True)
+    fits = [GaussianMixture(10, covariance_type="diag", random_state=seed).fit(X) for seed in range(4)]
+    assert np.mean([adjusted_rand_score(truth, model.labels_) for model in fits]) > 0.45
 
 
 def test_a_small_distant_group_gets_a_component():

@@ -258,3 +258,16 @@ def test_labels_are_the_same_on_threads_and_on_a_cluster(write_store, job, outpu
     assert here.metrics == there.metrics
     xr.testing.assert_identical(dclust.open_result(here.path), dclust.open_result(there.path))
     assert dclust.open_result(output)["labels"].data.numblocks == (72,)
+
+
+def test_rows_without_a_logarithm_are_counted_apart_from_missing_ones(blobs, write_store, job, output):
+    rows = blobs(100, 100, 100)[0] + 10
+    rows[:7, 1], rows[50] = 0, np.nan
+    write_store(rows)
+    with pytest.warns(dclust.DclustWarning):
+        run = dclust.run(job("log", "minmax", "pca", {"use": "gmm", "n_components": 3}))
+    assert run.n_missing_rows == 8
+    assert [warning.partition(",")[0] for warning in run.warnings] == [
+        "7 rows have a value with no logarithm"
+    ]
+    assert_array_equal(np.flatnonzero(dclust.open_result(output)["labels"] == -2), [*range(7), 50])
