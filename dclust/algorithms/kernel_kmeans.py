@@ -169,7 +169,7 @@ class KernelKMeans(GatheredClusterer):
             # A faint tie between all rows keeps a few outliers from being the cheapest part to cut off.
             graph = matrix + _FAINT_TIE * matrix.mean()
             return (
-                SpectralClustering(self.n_clusters, affinity="precomputed")
+                SpectralClustering(self.n_clusters, affinity="precomputed", assign_labels="cluster_qr")
                 ._solve(graph, weights, seed)
                 .values
             )

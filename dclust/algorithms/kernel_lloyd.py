@@ -21,9 +21,8 @@ class Partition(NamedTuple):
 
     def centres(self, weights: np.ndarray) -> np.ndarray:
         """(rows, clusters): each centre as a column of coefficients on the rows."""
-        shares = np.zeros((len(weights), self.labels.max() + 1))
-        shares[np.arange(len(weights)), self.labels] = weights
-        return shares / shares.sum(axis=0)
+        members = _memberships(self.labels, weights, self.labels.max() + 1).T
+        return members / members.sum(axis=0)
 
 
 def kernel_lloyd(
@@ -32,7 +31,7 @@ def kernel_lloyd(
     """After the first, an iteration reads only the matrix rows whose label has changed."""
     every, own = np.arange(len(matrix)), matrix.diagonal()
     rounding = len(matrix) * np.finfo(float).eps * np.abs(own).max()
-    sums = _sums(matrix, every, labels, weights, n_clusters)
+    sums = _memberships(labels, weights, n_clusters) @ matrix
     for n_iter in range(1, max_iter + 2):
         current().observer.check()
         sizes = np.bincount(labels, weights, n_clusters)
@@ -49,8 +48,8 @@ def kernel_lloyd(
         moved = np.flatnonzero(nearest != labels)
         if not len(moved) or n_iter > max_iter:
             break
-        sums += _sums(matrix, moved, nearest[moved], weights[moved], n_clusters)
-        sums -= _sums(matrix, moved, labels[moved], weights[moved], n_clusters)
+        joined, left = (_memberships(side[moved], weights[moved], n_clusters) for side in (nearest, labels))
+        sums += (joined - left) @ matrix[moved]
         labels = nearest
     inertia = max(0.0, float(weights @ to_own))
     return Partition(
@@ -78,10 +77,6 @@ def widest_steady(
     return best, factor
 
 
-def _sums(
-    matrix: np.ndarray, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, n_clusters: int
-) -> np.ndarray:
-    """(clusters, all rows): the weighted sums of some matrix rows, by label."""
-    from scipy.sparse import coo_array
-
-    return coo_array((weights, (labels, rows)), shape=(n_clusters, len(matrix))).tocsr() @ matrix
+def _memberships(labels: np.ndarray, weights: np.ndarray, n_clusters: int) -> np.ndarray:
+    """(clusters, rows): each row's weight, at its label."""
+    return (labels == np.arange(n_clusters)[:, None]) * weights

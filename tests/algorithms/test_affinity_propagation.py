@@ -1,12 +1,15 @@
+import json
+
 import dask
 import dask.array as da
 import numpy as np
 import pytest
+import zarr
 from sklearn import cluster
 from sklearn.datasets import load_digits, load_iris, make_blobs
 from sklearn.metrics import adjusted_rand_score, euclidean_distances, silhouette_score
 
-from dclust import AffinityPropagation, DclustWarning, InputError
+from dclust import AffinityPropagation, DclustWarning, InputError, run
 
 BLOBS, TRUTH = make_blobs(300, centers=[[1, 1], [-1, -1], [1, -1]], cluster_std=0.5, random_state=0)
 
@@ -113,3 +116,17 @@ def test_landmarks_take_a_preference_in_the_units_of_all_the_rows():
 def test_ten_million_rows_are_refused():
     with pytest.raises(InputError, match=r"PiB of memory.*n_landmarks="):
         AffinityPropagation().fit(da.zeros((10**7, 4), chunks=(10**5, 4)))
+
+
+def test_not_converging_reaches_the_record_of_a_run(client, tmp_path):
+    zarr.create_array(tmp_path / "in.zarr", data=BLOBS)
+    job = {
+        "input": {"store": str(tmp_path / "in.zarr")},
+        "step": [{"use": "affinity_propagation", "max_iter": 12}],
+        "output": {"store": str(tmp_path / "out")},
+    }
+    with pytest.warns(DclustWarning, match="did not converge"):
+        run(job, client=client)
+    record = json.loads((tmp_path / "out/latest/run.json").read_text())
+    assert record["steps"][0]["converged"] is False
+    assert "did not converge" in record["warnings"][0]
