@@ -133,9 +133,11 @@ class Monitor(Observer):
     def store(self) -> None:
         """Write the log, the new checkpoints and the record."""
         self.lock.confirm()
-        if len(lines := list(self._lines)) > self._n_lines_stored:
-            self._folder.write(LOG, "".join(f"{line}\n" for line in lines).encode(errors="replace"))
-            self._n_lines_stored = len(lines)
+        # On a disk that is all but full, the record matters more than the log.
+        with suppress(OSError):
+            if len(lines := list(self._lines)) > self._n_lines_stored:
+                self._folder.write(LOG, "".join(f"{line}\n" for line in lines).encode(errors="replace"))
+                self._n_lines_stored = len(lines)
         self.output.write(self.run)
         if self.checkpoints is not None:
             self.checkpoints.flush()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import zarr
 
-CENTRES = np.array([[0, 0, 0, 0], [20, 0, 0, 5], [0, 20, 5, 0], [40, 40, 0, 0]], float)
+CENTRES = np.array([[0, 0, 0, 0], [20, 0, 0, 20], [0, 20, 20, 0], [50, 40, 40, 50]], float)
 
 
 @pytest.fixture

@@ -1,0 +1,122 @@
+"""Locks, checkpoints and retries, on a disk and in an object store."""
+
+import errno
+import time
+
+import numpy as np
+import pytest
+
+import dclust
+from dclust.data import objects
+from dclust.service import lock, monitor, retries
+from dclust.service.checkpoints import Checkpoints
+from dclust.service.display import Display
+from dclust.service.errors import IncompleteResultError
+from dclust.service.folder import folder_at
+from dclust.service.lock import lock_of
+
+
+@pytest.fixture(params=["disk", "s3"])
+def folder(request, output):
+    return folder_at(output if request.param == "disk" else request.getfixturevalue("s3") + "/out")
+
+
+class At(Display):
+    """Does something when a line is logged."""
+
+    def __init__(self, line, action):
+        self.line, self.action = line, action
+
+    def log(self, line):
+        if line == self.line:
+            self.action()
+
+
+def test_the_lock_has_one_holder(folder):
+    with lock_of(folder) as first:
+        first.name_run("first")
+        with pytest.raises(dclust.OutputBusyError, match="The run first holds"):
+            lock_of(folder).acquire()
+    assert lock_of(folder).holder() is None
+
+
+def test_a_later_copy_of_a_driver_fences_off_the_earlier(folder):
+    with lock_of(folder, "same") as earlier, lock_of(folder, "same") as later:
+        with pytest.raises(dclust.OutputBusyError):
+            earlier.confirm()
+        earlier.release()
+        later.confirm()
+        with pytest.raises(dclust.OutputBusyError):
+            lock_of(folder, "other").acquire()
+
+
+def test_a_lease_from_another_machine_holds_until_it_runs_out(s3, monkeypatch):
+    folder = folder_at(f"{s3}/out")
+    remote = lock_of(folder)
+    remote.me.host = "another machine"
+    remote.acquire()
+    with pytest.raises(dclust.OutputBusyError):
+        lock_of(folder).acquire()
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0)
+    with lock_of(folder):
+        assert not remote.renew()
+
+
+def test_checkpoints_replay_answers_and_survive_damage(folder):
+    first = Checkpoints(folder, "key")
+    first.remember("a", lambda: (np.arange(3), 1.5))[0][:] = 9
+    first.remember("b", object)
+    first.flush()
+    first.folder.write("torn.npz", b"PK\x03\x04")
+    second = Checkpoints(folder, "key")
+    values, number = second.remember("a", pytest.fail)
+    assert (values.tolist(), number, second.remember("b", int)) == ([0, 1, 2], 1.5, 0)
+    assert not len(Checkpoints(folder, "another key"))
+
+
+def test_a_passing_storage_error_is_retried_and_a_lasting_one_fails(blobs, write_store, job, monkeypatch):
+    write_store(blobs(100, 100, 100)[0])
+    read, faults = objects._Directory.read, [errno.EIO, errno.ESTALE]
+
+    def unreliable(self, key, *cut):
+        if key == "data/c/2/0" and faults:
+            raise OSError(faults.pop(), "Input/output error")
+        return read(self, key, *cut)
+
+    monkeypatch.setattr(objects._Directory, "read", unreliable)
+    monkeypatch.setattr(retries, "_PAUSES", (0, 0, 0))
+    assert dclust.run(job(), display=At("fit kmeans", lambda: faults.append(errno.EIO))).n_clusters == 3
+    faults[:] = [errno.EIO] * 100
+    with pytest.raises(OSError, match="Input/output error"):
+        dclust.run(job())
+
+
+def test_a_result_that_lacks_a_chunk_is_not_published(blobs, write_store, job, output):
+    write_store(blobs(100, 100, 100)[0])
+    display = At("metrics", lambda: next(output.glob("runs/*/result.zarr/labels/c/0")).unlink())
+    with pytest.raises(IncompleteResultError):
+        dclust.run(job(evaluate={"metrics": ["inertia"]}), display=display)
+    assert not (output / "latest").is_symlink()
+
+
+def test_a_cancelled_run_is_never_published(blobs, write_store, job, folder):
+    write_store(blobs(100, 100, 100)[0])
+    wanted = job(results={"store": folder.location})
+    with pytest.raises(dclust.RunCancelledError):
+        dclust.run(wanted, display=At("write", lambda: dclust.cancel(folder.location)))
+    assert dclust.wait(folder.location).status == "cancelled"
+    assert "latest" not in folder.names()
+    assert dclust.run(wanted).status == "succeeded"
+
+
+def test_a_run_stuck_past_its_timeout_gives_up_the_output(blobs, write_store, job, output, monkeypatch):
+    write_store(blobs(100, 100, 100)[0])
+    monkeypatch.setattr(monitor, "_OVERDUE_SECONDS", 0)
+
+    def stuck():
+        while lock_of(folder_at(output)).holder():
+            time.sleep(0.05)
+
+    with pytest.raises(dclust.RunTimeoutError):
+        dclust.run(job(timeout=1), display=At("read", stuck))
+    assert dclust.status(output).error_kind == "timeout"
