@@ -1,6 +1,7 @@
 """Affinity propagation. It holds three matrices of rows x rows, and sweeps them once per iteration."""
 
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Annotated, Literal
 
 import numpy as np
@@ -15,7 +16,7 @@ from dclust.algorithms.message_passing import (
     refined,
 )
 from dclust.algorithms.neighbours import pair_seconds
-from dclust.algorithms.parameters import Count, Range, Seed
+from dclust.algorithms.parameters import Count, Range, Seed, given_array
 from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit
@@ -72,7 +73,7 @@ class AffinityPropagation(GatheredClusterer):
 
     def check(self, blocks: Blocks) -> None:
         super().check(blocks)
-        if self.n_landmarks is not None and self.preference is not None and np.ndim(self.preference):
+        if self.n_landmarks is not None and not isinstance(self.preference, Real | None):
             raise InputError("With n_landmarks, preference must be one number, not one for each row.")
 
     def _fit(self, blocks: Blocks) -> Fit[None]:
@@ -116,15 +117,9 @@ class AffinityPropagation(GatheredClusterer):
             # Landmarks get about as many clusters as that many rows would.
             mean_size = 1 if weights is None else float(weights.mean())
             return _median(similarities[:, :n_rows]) * mean_size / scale / scale
-        if not np.ndim(self.preference):
+        if isinstance(self.preference, Real):
             return float(self.preference)
-        given = np.array(self.preference)
-        if given.shape != (n_rows,) or given.dtype.kind not in "iuf" or not np.isfinite(given).all():
-            raise InputError(
-                f"preference must be one number, or a finite number for each of the {n_rows:,} complete "
-                f"rows; got {self.preference!r:.80} of shape {given.shape}."
-            )
-        return given.astype(np.float64)
+        return given_array("preference", self.preference, (n_rows,), "(complete rows,)")
 
     def _warnings(self, election: Election) -> tuple[str, ...]:
         if election.converged:

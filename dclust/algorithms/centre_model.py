@@ -8,8 +8,8 @@ from sklearn.utils import Tags
 
 from dclust.algorithms.base import Clusterer
 from dclust.algorithms.centres import centre_outputs
+from dclust.algorithms.parameters import given_array
 from dclust.engine.block import Output
-from dclust.errors import InputError
 
 
 class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
@@ -34,14 +34,4 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
 def given_centres(init: Any, n_clusters: int, n_features: int) -> np.ndarray:
     """The user's starting centres, checked, in float64."""
-    try:
-        points = np.array(init, np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"init must be an array of numbers, one row per centre: {error}") from None
-    if points.shape != (n_clusters, n_features):
-        raise InputError(
-            f"init has shape {points.shape}, but (n_clusters, features) is {n_clusters, n_features}."
-        )
-    if not np.isfinite(points).all():
-        raise InputError("init holds NaN or infinity; starting centres must be finite.")
-    return points
+    return given_array("init", init, (n_clusters, n_features), "(n_clusters, features)")

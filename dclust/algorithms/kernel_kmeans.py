@@ -5,6 +5,7 @@ landmarks' leading principal axes, so they are few however many the landmarks ar
 """
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Literal
@@ -33,6 +34,7 @@ _LANDMARKS_PER_CLUSTER = 20
 _BANDWIDTH_NEIGHBOUR = 7
 _SPARE_AXES = 8
 _STARTS = 3
+_NO_AFFINITY = 1e-10
 _FAINT_TIE = 0.003
 _TAKEN_BY = {"gamma": ("rbf", "poly"), "degree": ("poly",), "coef0": ("poly",)}
 
@@ -147,8 +149,13 @@ class KernelKMeans(GatheredClusterer):
             "n_iter_": partition.n_iter,
             "converged_": partition.converged,
         }
-        few = f"Only {centres.shape[1]} of n_clusters={self.n_clusters} clusters have rows: too few differ."
-        return Solution(partition.labels, attributes, (few,) if centres.shape[1] < self.n_clusters else ())
+        return Solution(partition.labels, attributes, tuple(self._doubts(matrix, centres.shape[1])))
+
+    def _doubts(self, matrix: np.ndarray, n_found: int) -> Iterator[str]:
+        if n_found < self.n_clusters:
+            yield f"Only {n_found} of n_clusters={self.n_clusters} clusters have rows: too few rows differ."
+        if self.kernel == "rbf" and self.gamma and np.median(matrix.sum(axis=1)) < 1 + _NO_AFFINITY:
+            yield f"gamma={self.gamma} is so large that most rows are like no other: labels are arbitrary."
 
     def _gamma(self, rows: np.ndarray, seed: int) -> float | None:
         if self.gamma is not None or self.kernel not in _TAKEN_BY["gamma"]:

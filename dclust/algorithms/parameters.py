@@ -28,7 +28,8 @@ class Range:
     def __str__(self) -> str:
         low = f"{'above' if self.open_low else 'at least'} {self.low:,}"
         high = f"{'below' if self.open_high else 'at most'} {self.high:,}"
-        return " and ".join(text for text, limit in [(low, self.low), (high, self.high)] if abs(limit) < inf)
+        limits = [text for text, limit in [(low, self.low), (high, self.high)] if abs(limit) < inf]
+        return " and ".join(limits) or "finite"
 
 
 Count = Annotated[int, Range(1)]
@@ -90,6 +91,19 @@ def describe(annotation: Any) -> str:
     if origin is tuple:
         return f"[{', '.join(map(describe, arguments))}]"
     return _KINDS[annotation][1] if annotation in _KINDS else f"a {annotation.__name__}"
+
+
+def given_array(name: str, value: Any, shape: tuple[int, ...], meaning: str) -> np.ndarray:
+    """A parameter's finite numbers, in float64. `meaning` names the dimensions of `shape`."""
+    try:
+        array = np.array(value, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers, of shape {meaning}: {error}") from None
+    if array.shape != shape:
+        raise InputError(f"{name} has shape {array.shape}, but {meaning} is {shape}.")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN or infinity; it must be finite.")
+    return array
 
 
 def generator(random_state: int | np.random.RandomState | None) -> np.random.Generator:

@@ -12,7 +12,7 @@ from dclust.algorithms.centre_model import CentreModel, given_centres
 from dclust.algorithms.gathered import MAX_HOURS
 from dclust.algorithms.lattice import Lattice
 from dclust.algorithms.neighbours import NeighbourIndex
-from dclust.algorithms.parameters import Count, Positive, Range, Seed, generator
+from dclust.algorithms.parameters import Count, Range, Seed, generator
 from dclust.algorithms.som_training import (
     OnlineTraining,
     batch_epochs,
@@ -32,6 +32,7 @@ from dclust.errors import InputError
 from dclust.kernels.nearest import Centres, distances_to
 
 Side = Annotated[int, Range(1, 1000)]
+Width = Annotated[float, Range(0.001, 1e6)]
 Rate = Annotated[float, Range(0, 1, open_low=True)]
 
 # While the neighbourhood is wide, a unit averages the rows of many, and a sample orders the map as well.
@@ -75,8 +76,8 @@ class SelfOrganizingMap(CentreModel):
     topology: Literal["rectangular", "hexagonal"] = "rectangular"
     algorithm: Literal["batch", "online"] = "batch"
     n_epochs: Count = 20
-    sigma: Positive | None = None
-    sigma_final: Positive = 0.5
+    sigma: Width | None = None
+    sigma_final: Width = 0.5
     learning_rate: Rate | None = None
     learning_rate_final: Rate | None = None
     init: Literal["pca", "random"] | np.ndarray = "pca"

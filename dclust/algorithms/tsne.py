@@ -12,7 +12,7 @@ import numpy as np
 
 from dclust.algorithms.gathered import Demand, GatheredTransformer, Landmarks, Solution
 from dclust.algorithms.neighbours import NeighbourIndex, Neighbours, nearest_neighbours, search_seconds
-from dclust.algorithms.parameters import Positive, Range, Seed
+from dclust.algorithms.parameters import Positive, Range, Seed, given_array
 from dclust.algorithms.tsne_descent import EXPLORATION_ITERATIONS, Descent, Method, iteration_seconds
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
@@ -147,10 +147,7 @@ class TSNE(GatheredTransformer):
 
         shape = (len(points), self.n_components)
         if not isinstance(self.init, str):
-            start = np.array(self.init)
-            if start.shape != shape or start.dtype.kind not in "iuf" or not np.isfinite(start).all():
-                raise InputError(f"TSNE: init must be finite numbers of shape {shape}; got {start.shape}.")
-            return start
+            return given_array("init", self.init, shape, "(complete rows, n_components)")
         noise = np.random.default_rng(seed).normal(0, _START_DEVIATION, shape)
         if self.init == "random" or len(points) <= self.n_components + 1:
             return noise

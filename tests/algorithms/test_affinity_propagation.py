@@ -65,8 +65,10 @@ def test_a_preference_for_each_row_and_asymmetric_similarities():
     np.testing.assert_array_equal(similarities, untouched)
     with pytest.raises(InputError, match="precomputed"):
         model.predict(similarities)
-    with pytest.raises(InputError, match="each of the 300"):
+    with pytest.raises(InputError, match=r"is \(300,\)"):
         AffinityPropagation(preference=[-1, -2]).fit(BLOBS)
+    with pytest.raises(InputError, match="array of numbers"):
+        AffinityPropagation(preference=[[-1, -2], [-3]]).fit(BLOBS)
 
 
 @pytest.mark.parametrize(("factor", "offset"), [(1e-25, 0), (1e25, 0), (1, 1000)])

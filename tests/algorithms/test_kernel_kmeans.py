@@ -69,6 +69,11 @@ def test_the_rims_of_blobs_stay_with_their_cores(seed):
     assert adjusted_rand_score(truth, KernelKMeans(5, random_state=0).fit_predict(rows)) > plain - 0.1
 
 
+def test_a_kernel_that_ties_no_rows_is_reported():
+    with pytest.warns(DclustWarning, match="labels are arbitrary"):
+        assert np.isfinite(KernelKMeans(3, gamma=1).fit(IRIS * 100).inertia_)
+
+
 def test_outliers_do_not_take_a_cluster():
     rows, truth = make_blobs(600, centers=[[0, 0], [7, 0], [0, 7]], random_state=0)
     outliers = [[40, 40], [40.1, 40], [-50, 0], [-50, 0.1]]

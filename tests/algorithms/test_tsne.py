@@ -108,7 +108,7 @@ def test_one_feature_and_many_copies():
         ({}, np.full((100, 3), 7.0), "constant data"),
         ({"method": "fft", "n_components": 3}, ROWS, "1 or 2"),
         ({"method": "exact", "angle": 0.2}, ROWS, "angle applies only"),
-        ({"init": np.zeros((3, 2))}, ROWS, r"shape \(200, 2\)"),
+        ({"init": np.zeros((3, 2))}, ROWS, r"is \(200, 2\)"),
         ({"metric": "precomputed"}, -cdist(ROWS, ROWS), "negative"),
         ({}, da.zeros((10**7, 50), chunks=(10**5, 50)), "hours.*n_landmarks="),
     ],
