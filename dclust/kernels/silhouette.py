@@ -50,15 +50,22 @@ class Band(NamedTuple):
     packed: np.ndarray  # as in `Points`, with each cluster about its own origin
     origins: np.ndarray  # (clusters, features) in the members' dtype
     scale: float
+    shapes: np.ndarray  # (clusters, 2), as `dclust.kernels.silhouette_bounds.shapes_of` gives them
 
 
 def pack_band(
-    first: int, members: np.ndarray, sizes: np.ndarray, means: np.ndarray, scale: float, dtype: DTypeLike
+    first: int,
+    members: np.ndarray,
+    sizes: np.ndarray,
+    means: np.ndarray,
+    scale: float,
+    shapes: np.ndarray,
+    dtype: DTypeLike,
 ) -> Band:
     """`dtype` is that of the tile's arithmetic, and `scale` is as in a `Frame`."""
     starts, group_starts = (np.concatenate([[0], np.cumsum(n)]) for n in (sizes, -(-sizes // GROUP)))
     packed = np.zeros((group_starts[-1], members.shape[1] + 1, GROUP), dtype)
-    band = Band(first, members, starts, group_starts, packed, means.astype(members.dtype), scale)
+    band = Band(first, members, starts, group_starts, packed, means.astype(members.dtype), scale, shapes)
     _pack_clusters(band)
     return band
 
@@ -189,25 +196,3 @@ def _sum_cluster(
 @inlined
 def _doubtful(trusted: Vector, count: int) -> int:
     return ~bits(trusted) & ((1 << count) - 1)
-
-
-@kernel
-def possible_neighbours(
-    to_means: np.ndarray, codes: np.ndarray, variances: np.ndarray, slack: float, first: int, stop: int
-) -> np.ndarray:
-    """A mask of the clusters from `first` to `stop` by rows: a row's own, and those that may be nearest.
-
-    A row's mean squared distance to a cluster is its squared distance to the mean plus the variance. The
-    square of its mean distance lies between that and the squared distance to the mean alone.
-    """
-    wanted = np.zeros((stop - first, len(codes)), np.bool_)
-    for row in range(len(codes)):
-        bound = np.inf
-        for code in range(len(variances)):
-            if code != codes[row]:
-                bound = min(bound, to_means[row, code] + variances[code])
-        bound *= 1 + slack
-        for code in range(first, stop):
-            if code == codes[row] or to_means[row, code] <= bound:
-                wanted[code - first, row] = True
-    return wanted

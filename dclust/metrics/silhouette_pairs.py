@@ -18,7 +18,8 @@ from dclust.engine.passes import Fit, pairs
 from dclust.engine.scheduling import on_threads
 from dclust.kernels.pairwise import squared_distances
 from dclust.kernels.random import uniform_at
-from dclust.kernels.silhouette import Band, Sums, distance_sums, pack_band, possible_neighbours
+from dclust.kernels.silhouette import Band, Sums, distance_sums, pack_band
+from dclust.kernels.silhouette_bounds import possible_neighbours, shapes_of
 from dclust.metrics.dispersion import Dispersion
 from dclust.metrics.labels import codes_among, labelled_rows
 
@@ -112,7 +113,10 @@ def assemble_band(clusters: Dispersion, cut: Cut, picked: list[tuple[np.ndarray,
         np.clip(np.frexp(typical)[1] // 2, -126 * rows.itemsize // 4, 126 * rows.itemsize // 4)
     )
     dtype = rows.dtype if clusters.n_rows <= _FLOAT64_ROWS else np.dtype(np.float32)
-    return pack_band(cut.first, rows, sizes, clusters.means[cut.first : cut.stop], scale, dtype)
+    means = clusters.means[cut.first : cut.stop]
+    # The parts of a cluster must all want the same rows, so none may use bounds of its own.
+    shapes = shapes_of(rows, sizes, means) if cut.n_parts == 1 else np.full((1, 2), np.inf)
+    return pack_band(cut.first, rows, sizes, means, scale, shapes, dtype)
 
 
 def _silhouette(column: str, clusters: Dispersion, band: Band, block: Block) -> list[tuple[Any, ...]]:
@@ -125,13 +129,13 @@ def sums_over_band(clusters: Dispersion, band: Band, block: Block, codes: np.nda
     sums = Sums(np.empty(len(block)), np.empty(len(block)), np.empty(len(block), np.int32))
     # Rows of one cluster have much the same neighbours, so together they fill the tile's lanes.
     order = np.argsort(codes, kind="stable")
-    stop, variances = band.first + len(band.origins), clusters.variances
+    variances = clusters.variances
 
     def measure(some: slice) -> None:
         which = order[some]
         rows, own = block.rows.take(which, axis=0), codes[which]
         to_means = squared_distances(rows.astype(np.float64), clusters.means, accuracy=_BOUND_ACCURACY)
-        wanted = possible_neighbours(to_means, own, variances, 4 * _BOUND_ACCURACY, band.first, stop)
+        wanted = possible_neighbours(to_means, own, variances, band.first, band.shapes, 10 * _BOUND_ACCURACY)
         for whole, part in zip(sums, distance_sums(rows, own, wanted, band, clusters.sizes), strict=True):
             whole[which] = part
 

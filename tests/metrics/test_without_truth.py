@@ -78,6 +78,16 @@ def test_chunks_bands_and_missing_rows_do_not_change_silhouettes(metric, band_by
         np.testing.assert_allclose(found.compute(), expected, atol=1e-9)
 
 
+@given(st.integers(0, 99), st.sampled_from([1.0, 3.0, 30.0]), st.sampled_from([0.0, 0.5, 1.5]))
+def test_bounds_never_rule_out_the_nearest_cluster(seed, tails, decay):
+    rng = np.random.default_rng(seed)
+    labels = np.arange(800) % 8
+    scales = rng.permuted(np.tile(np.arange(1, 65) ** -decay, (8, 1)), axis=1)
+    scales *= rng.uniform(4, 8, (8, 1)) / np.linalg.norm(scales, axis=1, keepdims=True)
+    rows = rng.normal(size=(8, 64))[labels] + scales[labels] * rng.standard_t(tails, (800, 64))
+    np.testing.assert_allclose(metrics.silhouette_samples(rows, labels), brute_force(rows, labels), atol=1e-9)
+
+
 def test_a_cluster_gives_the_same_numbers_as_threads(client):
     rows, labels = blobs(1, 12_000, 24, 6, dtype=np.float32)
     lazy = da.from_array(rows, (1500, 24)), da.from_array(labels, 5000)
