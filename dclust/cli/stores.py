@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from dclust.cli.text import show
 from dclust.errors import InputError
 
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
@@ -86,9 +87,8 @@ def import_(
         facts = {"store": store, "shape": source.shape, "taken": source.taken, "left": source.left}
         print(json.dumps(facts | {"truth": truth, "ids": ids, "notes": source.notes}))
         return
-    print(f"Wrote {' x '.join(f'{size:,}' for size in source.shape)} values to the array data of {store}.")
-    lines = [f"Took: {listed([repr(name) for name in source.taken], 50)}."] if source.taken else []
+    lines = [f"Wrote {' x '.join(f'{size:,}' for size in source.shape)} values to the array data of {store}."]
+    lines += [f"Took: {listed([repr(name) for name in source.taken], 50)}."] if source.taken else []
     lines += [f"Took {name!r} as {role}." for role, name in (("truth", truth), ("ids", ids)) if name]
     lines += [f"Left {name!r}: {reason}." for name, reason in source.left.items()]
-    for line in lines + source.notes:
-        print(line)
+    show(lines + source.notes)

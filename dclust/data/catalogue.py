@@ -108,8 +108,8 @@ class StoreCatalogue(Catalogue):
             case kind:
                 array = self._stored(f"{path}/values" if kind == _TEXT else path)
         axes = self._axes(path, len(array.shape))
-        if axes and isinstance(array, StoredArray) and array.encoding.metadata.zarr_format == 2:
-            attrs = _with_fill_as_mask(attrs, array.encoding.fill)
+        if isinstance(array, StoredArray) and self._fill_is_mask(path, array.encoding.fill):
+            attrs = {"_FillValue": array.encoding.fill} | attrs
         attrs = {key: value for key, value in attrs.items() if not key.startswith(("_ARRAY_D", "encoding-"))}
         named = len(set(axes)) == len(axes) == len(array.shape)
         axes = axes if named else tuple(f"dim_{number}" for number in range(len(array.shape)))
@@ -186,7 +186,7 @@ class StoreCatalogue(Catalogue):
             names = names or [
                 axis["name"] if isinstance(axis, dict) else axis for axis in image.get("axes", ())
             ]
-        return tuple(map(str, names)) if names and all(names) else ()
+        return tuple(str(name or f"dim_{n}") for n, name in enumerate(names)) if names and any(names) else ()
 
     def ome(self, folder: str) -> dict[str, Any]:
         return self.attributes(folder).get("ome", self.attributes(folder))
@@ -209,9 +209,13 @@ class StoreCatalogue(Catalogue):
         usable = dim == "c" and all(labels) and len(set(labels)) == len(labels) == field.sizes.get(dim)
         return Field(dim, (dim,), np.array(labels, object)) if usable else None
 
-
-def _with_fill_as_mask(attrs: dict[str, Any], fill: Any) -> dict[str, Any]:
-    """In Zarr 2, xarray keeps `_FillValue` as the fill value. But zero is also what Zarr puts by default."""
-    packed = "scale_factor" in attrs and not any(key in attrs for key in MASKS)
-    declared = "_ARRAY_DIMENSIONS" in attrs and isinstance(fill, np.number) and (fill != 0 or packed)
-    return {"_FillValue": fill} | attrs if declared else attrs
+    def _fill_is_mask(self, path: str, fill: Any) -> bool:
+        """In Zarr 2, xarray keeps `_FillValue` as the fill value. But zero is also Zarr's default."""
+        attrs, declared = self.attributes(path), (self.node(path) or {}).get("fill_value") is not None
+        if not (declared and "_ARRAY_DIMENSIONS" in attrs and isinstance(fill, np.number)):
+            return False
+        if fill != 0 or any(key in attrs for key in MASKS):
+            return bool(fill != 0)
+        # A writer that gave the grid mapping no fill value does not put zero by default.
+        mapping = self.node(posixpath.join(posixpath.dirname(path), str(attrs.get("grid_mapping"))))
+        return "scale_factor" in attrs or (mapping or {}).get("fill_value", 0) is None

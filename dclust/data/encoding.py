@@ -94,6 +94,8 @@ class Encoding:
         codecs = json.dumps([document.get(key) for key in ("codecs", "compressor", "filters")])
         if "pickle" in codecs.lower():
             raise InputError(f"{name} uses the pickle codec, which can run any code. Rewrite it without.")
+        if document.get("chunk_grid", {}).get("name", "regular") != "regular":
+            raise InputError(f"{name} has chunks of differing sizes. Rewrite it with regular chunks.")
         try:
             return cls._parse(document, _zarr_array(document))
         except Exception as error:  # Zarr and its codecs raise all kinds for metadata that they do not know

@@ -64,9 +64,8 @@ def inspect_store(location: Location) -> Inspection:
         if not usable:
             reasons = [array["unreadable"] for array in arrays if "unreadable" in array]
             kinds = listed([f"{array['name']} ({array['dtype']})" for array in arrays if "dtype" in array])
-            raise InputError(
-                reasons[0] if reasons and not data else f"It holds no array of numbers, but {kinds}."
-            )
+            only = [f"It holds no array of numbers, only {kinds}."] * bool(data)
+            raise InputError([*only, *reasons, "It holds no array."][0])
         inspection.job = _job(catalogue, usable, data, inspection.notes)
     except InputError as error:
         inspection.notes.append(f"Nothing in {catalogue.title} can be clustered. {error}")
@@ -205,7 +204,8 @@ def _about_fill(chosen: list[Field], notes: list[str]) -> dict[str, Any]:
                     f"Some chunks of {field.name} are absent, and the job reads them as {fill}. "
                     'If they were never written, set absent_chunks = "missing".'
                 )
-            if fill != 0 or (field.named and part.encoding.metadata.zarr_format == 2 and part is field.array):
+            is_v2 = part.encoding.metadata.zarr_format == 2 and part.encoding.metadata.fill_value is not None
+            if fill != 0 or (is_v2 and field.named and part is field.array):
                 notes.append(
                     f"{field.name} has the fill value {fill}. If that marks gaps, set nodata = {fill}."
                 )
@@ -216,7 +216,7 @@ def _steps(catalogue: StoreCatalogue, first: Field, n_rows: int, n_features: int
     kmeans: dict[str, Any] = {"use": "kmeans", "n_clusters": max(1, min(_CLUSTERS, n_rows // 2))}
     pca = [{"use": "pca", "n_components": _COMPONENTS}] if min(n_rows, n_features) > 2 * _COMPONENTS else []
     if catalogue.is_anndata:
-        counts = [{"use": "log"}] if first.array.dtype.kind in "iu" else []
+        counts = [{"use": "log", "offset": 1}] if first.array.dtype.kind in "iu" else []
         return [kmeans] if first.name == "obsm/X_pca" else [*counts, *pca, kmeans]
     if "embed" in first.name.lower():
         return [kmeans | {"metric": "cosine"}]

@@ -15,12 +15,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from dclust.data.storage import explained, is_url, object_store
-from dclust.errors import InputError
+from dclust.errors import InputChangedError, InputError
 
 T = TypeVar("T")
 
 ABSENT = 0  # the stamp of no object
 _CONCURRENT_REQUESTS = 16
+# For a small part of a large array, asking after each chunk beats listing them all.
+_LISTED_PER_REQUEST = 50
 MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
@@ -93,8 +95,11 @@ class _Directory(Objects):
 
 class _Zip(Objects):
     def _archive(self) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
-        status = Path(self.location).stat()
-        return _open_zip(self.location, status.st_size, status.st_mtime_ns, os.getpid())
+        try:
+            status = Path(self.location).stat()
+            return _open_zip(self.location, status.st_size, status.st_mtime_ns, os.getpid())
+        except (FileNotFoundError, zipfile.BadZipFile) as error:
+            raise InputChangedError(f"The input changed: {self.location} no longer opens. {error}") from None
 
     def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
         archive, entries = self._archive()
@@ -153,10 +158,21 @@ class _Bucket(Objects):
                 return None, ABSENT
 
     def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
+        keys = list(keys)
+        found: dict[str, int] = {}
         with explained(self.location):
-            pages = object_store(self.location).list(folder or None, chunk_size=1000)
-            found = {meta["path"]: _remote_stamp(meta) for page in pages for meta in page}
+            for page in object_store(self.location).list(folder or None, chunk_size=1000):
+                found |= {meta["path"]: _remote_stamp(meta) for meta in page}
+                if len(found) > _LISTED_PER_REQUEST * (len(keys) + _CONCURRENT_REQUESTS):
+                    return self.map(self._head, keys)
         return (found.get(key, ABSENT) for key in keys)
+
+    def _head(self, key: str) -> int:
+        with explained(self.location):
+            try:
+                return _remote_stamp(object_store(self.location).head(key))
+            except FileNotFoundError:
+                return ABSENT
 
     def folders(self, folder: str) -> list[str] | None:
         with explained(self.location):
@@ -179,10 +195,3 @@ class _Web(_Bucket):
 
     def folders(self, folder: str) -> None:
         return None
-
-    def _head(self, key: str) -> int:
-        with explained(self.location):
-            try:
-                return _remote_stamp(object_store(self.location).head(key))
-            except FileNotFoundError:
-                return ABSENT

@@ -77,7 +77,7 @@ def catalogue_of(source: Any) -> Catalogue:
         raise InputError(f"A table is made from a path, a URL or an array, not a {type(source).__name__}.")
     import xarray
 
-    if hasattr(source, "store"):
+    if hasattr(source, "shards"):
         from dask.array import from_array
 
         chunks = source.shards or source.chunks

@@ -10,15 +10,20 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
+from math import prod
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from dclust.data.objects import ABSENT
 from dclust.data.picks import Pick, touched
+from dclust.errors import InputError
 
 if TYPE_CHECKING:
     from dclust.data.chunks import Cell, StoredArray
+
+# Each is listed at the start and the end of a run, and its stamp goes to every worker.
+MAX_OBJECTS = 20_000_000
 
 
 @dataclass(eq=False)
@@ -31,6 +36,12 @@ class Versions:
 
     @classmethod
     def listed(cls, array: "StoredArray", picks: Sequence[Pick], growing: Sequence[int]) -> Self:
+        sizes = zip(picks, array.encoding.object_shape, strict=True)
+        if (count := prod(-(-len(pick) // size) for pick, size in sizes)) > MAX_OBJECTS:
+            raise InputError(
+                f"{array.path or 'The array'} has {count:,} chunks in use, and the limit is {MAX_OBJECTS:,}. "
+                "Select a part, or store it in larger chunks or in shards."
+            )
         chunks, numbers = (
             [np.array(touched(pick, step), np.int64) for pick, step in zip(picks, shape, strict=True)]
             for shape in (array.chunksize, array.encoding.object_shape)

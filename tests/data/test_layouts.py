@@ -156,3 +156,14 @@ def test_a_mistyped_path_creates_nothing(tmp_path):
     with pytest.raises(InputError, match="not a Zarr store"):
         open_table(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_more_chunks_than_can_be_listed_are_refused_unless_few_are_selected(tmp_path):
+    zarr.create_array(tmp_path, shape=(10**12, 2), chunks=(10, 2), dtype="f4", fill_value=np.nan)
+    with pytest.raises(InputError, match="the limit is 20,000,000"):
+        open_table(tmp_path)
+    assert open_table(tmp_path, iselect={"0": {"last": 50}}).shape == (50, 2)
+
+
+def test_some_dimensions_may_lack_names(stored):
+    assert open_table(stored(VALUES, dimension_names=["time", None])).row_dims == ("time",)

@@ -145,3 +145,20 @@ def test_named_features_are_matched_by_name_and_others_are_refused(stored, cube)
         model.predict(open_table(path, array=["heat", "rain", "cloud"]))
     with pytest.raises(InputError, match="has 3 features, but the model needs 2"):
         model.predict(open_table(stored(np.ones((4, 3)))))
+
+
+@pytest.mark.parametrize("packing", [{}, {"scale_factor": 2.0}])
+@pytest.mark.parametrize("declared", [{}, {"_FillValue": 0}])
+def test_zeros_in_a_zarr_2_raster_are_missing_only_if_xarray_was_told_so(
+    stored, scene, rows_of, declared, packing
+):
+    raster = scene.reflectance.clip(0)
+    raster.attrs = {"grid_mapping": "crs"} | declared | packing
+    table = open_table(stored(scene.assign(reflectance=raster), zarr_format=2), features="band")
+    np.testing.assert_array_equal(rows_of(table)[0, 0], [np.nan if declared else 0] * 3)
+
+
+def test_a_dask_array_becomes_a_table_with_missing_rows(rows_of):
+    values = np.where(np.arange(24).reshape(2, 3, 4) == 5, np.nan, 1)
+    table = open_table(xr.DataArray(values).chunk(2).data, features=[-1])
+    assert np.isnan(rows_of(table)).all(axis=-1).tolist() == [[False, True, False], [False] * 3]

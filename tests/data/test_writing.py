@@ -126,3 +126,13 @@ def test_a_store_on_a_web_server_is_read_without_a_listing(stored, scene, tmp_pa
         finally:
             server.shutdown()
     np.testing.assert_array_equal(rows, rows_of(open_table(path, features="band")))
+
+
+def test_a_small_part_of_a_large_array_on_s3_needs_no_full_listing(s3, rows_of, monkeypatch):
+    rows = np.arange(1.0, 21).reshape(10, 2)
+    zarr.create_array(zarr_store(s3, read_only=False), name="rows", data=rows, chunks=(2, 2))
+    listed = open_table(s3, iselect={"0": [9]})
+    monkeypatch.setattr("dclust.data.objects._LISTED_PER_REQUEST", 0)
+    asked = open_table(s3, iselect={"0": [9]})
+    assert asked.fingerprint() == listed.fingerprint()
+    np.testing.assert_array_equal(rows_of(asked), rows[9:])

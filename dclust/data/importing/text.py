@@ -174,6 +174,8 @@ def csv_source(path: Path, options: Options) -> Source:
         if (role := roles.get(name)) == "drop":
             left[name] = "--drop"
         elif role is not None:
+            if tally.n_filled < n_rows:
+                notes.append(f"The column {name!r} is blank in {n_rows - tally.n_filled:,} of the rows.")
             extras[role] = (
                 number,
                 not tally.fault and tally.all_integers and not (role == "ids" and padded_ids),
