@@ -102,6 +102,17 @@ def spectral(name: str, shape: str, make: Any, solver: str, required: float | No
     )
 
 
+def gaussian_spectral(name: str, shape: str, make: Any, gamma: float) -> Workload:
+    shared = {"n_clusters": 10, "gamma": gamma, "random_state": 0}
+    theirs = partial(labels_from, "scikit-learn", "SpectralClustering", **shared)
+    entrants = {"dclust": partial(labels_from, "dclust", "SpectralClustering", **shared)} | {
+        f"scikit-learn, {solver.upper()}": partial(theirs, eigen_solver=solver)
+        for solver in ("arpack", "lobpcg")
+    }
+    title = f"Spectral, RBF, {shape}, k=10"
+    return Workload(name, title, make, entrants, normalised_cut, "normalised cut", in_default_set=False)
+
+
 def single(n_rows: int, n_features: int, n_groups: int = 20) -> Any:
     return partial(rows_of, n_rows, n_features, n_groups, np.float32)
 
@@ -125,4 +136,6 @@ WORKLOADS = [
     spectral("spectral", "20k x 16", single(20_000, 16, 10), "lobpcg", required=2),
     spectral("spectral-plane", "50k x 2, float64", double(50_000, 2, 10), "arpack"),
     spectral("spectral-fashion", "20k of Fashion-MNIST", partial(images, 20_000), "lobpcg"),
+    gaussian_spectral("spectral-rbf", "6k x 16", single(6000, 16, 10), 1),
+    gaussian_spectral("spectral-rbf-plane", "6k x 2", single(6000, 2, 10), 30),
 ]

@@ -1,18 +1,21 @@
 """The graphs that spectral clustering cuts. All are symmetric and float64, and no row is tied to itself."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dclust.algorithms.linkage_steps import prim_tree
+from dclust.algorithms.linkage_steps import Merges, prim_tree
 from dclust.algorithms.neighbours import nearest_neighbours, thread_cuts
 from dclust.engine.scheduling import on_threads
+from dclust.kernels.forest import linkage_matrix
 from dclust.kernels.pairwise import squared_distances
 
 _STRIP = 128
+_GROUP = 10
 # Affinities along a spanning tree are at least this, so that an outlier stays with its nearest rows.
 _FLOOR = 1e-10
-# Less than this is zero: products of such numbers are subnormal, and slow.
+# Far below the floor, and far above the subnormal numbers that would slow a factorisation.
 _LEAST_EXPONENT = -100
 
 
@@ -26,36 +29,52 @@ def neighbour_graph(rows: np.ndarray, n_neighbors: int) -> Any:
     return directed + directed.T
 
 
-def gaussian_graph(rows: np.ndarray, gamma: float | None) -> tuple[np.ndarray, float, bool]:
-    """exp(-gamma |x - y|^2), the gamma used, and whether it leaves most rows without any affinity.
-
-    The default bandwidth is the 90th percentile of the edges of a minimum spanning tree: about the
-    least that holds a cluster together, whatever its shape.
-    """
+def gaussian_graph(rows: np.ndarray, gamma: float | None, n_clusters: int) -> tuple[np.ndarray, float, bool]:
+    """exp(-gamma |x - y|^2), the gamma of most rows, and whether most are left without any affinity."""
     matrix = np.empty((len(rows), len(rows)))
-
-    def on_strips(function: Any) -> None:
-        def visit(cut: slice) -> None:
-            for start in range(cut.start, cut.stop, _STRIP):
-                function(slice(start, min(start + _STRIP, cut.stop)))
-
-        on_threads(visit, thread_cuts(len(rows), len(rows) * (rows.shape[1] + 64)))
 
     def measure(strip: slice) -> None:
         matrix[strip] = squared_distances(rows[strip], rows)
 
-    on_strips(measure)
-    firsts, seconds, squared = prim_tree(matrix.__getitem__, len(rows))
-    apart = squared[squared > 0]
-    factor = gamma or (0.5 / float(np.quantile(apart, 0.9)) if len(apart) else 1.0)
+    _on_strips(measure, rows)
+    tree = prim_tree(matrix.__getitem__, len(rows)).by_height()
+    group = min(_GROUP, len(rows) / n_clusters / 4)
+    gammas = _default_gammas(tree, group) if gamma is None else np.full(len(rows), float(gamma))
+    roots = np.sqrt(gammas)
 
     def weigh(strip: slice) -> None:
         values = matrix[strip]
-        np.maximum(np.multiply(values, -factor, out=values), _LEAST_EXPONENT, out=values)
-        np.exp(values, out=values)
+        values *= np.multiply.outer(-roots[strip], roots)
+        np.exp(np.maximum(values, _LEAST_EXPONENT, out=values), out=values)
 
-    on_strips(weigh)
-    along_tree = matrix[firsts, seconds]
-    matrix[firsts, seconds] = matrix[seconds, firsts] = np.maximum(along_tree, _FLOOR)
+    _on_strips(weigh, rows)
+    along_tree = matrix[tree.firsts, tree.seconds]
+    matrix[tree.firsts, tree.seconds] = matrix[tree.seconds, tree.firsts] = np.maximum(along_tree, _FLOOR)
     np.fill_diagonal(matrix, 0)
-    return matrix, factor, bool(2 * np.count_nonzero(along_tree < _FLOOR) > len(along_tree))
+    return matrix, float(gammas.max()), bool(2 * np.count_nonzero(along_tree < _FLOOR) > len(along_tree))
+
+
+def _default_gammas(tree: Merges, group: float) -> np.ndarray:
+    """For each row, from a spanning tree of squared distances. A pair takes the geometric mean.
+
+    The bandwidth is the 90th percentile of the edges: about the least that holds a cluster together,
+    whatever its shape. Where rows are sparser it is the length at which they first join a `group` of
+    rows, or else a few stragglers would be the cheapest cut.
+    """
+    apart, n_rows = tree.heights[tree.heights > 0], len(tree.heights) + 1
+    joining = np.zeros(2 * n_rows - 1)
+    merges = linkage_matrix(*tree)
+    sizes = np.concatenate([np.ones(n_rows), merges[:, 3]])
+    for node, (first, second, height, _) in reversed(list(enumerate(merges.tolist(), n_rows))):
+        for child in (int(first), int(second)):
+            if sizes[child] < group:
+                joining[child] = height if sizes[node] >= group else joining[node]
+    return 0.5 / np.maximum(joining[:n_rows], np.quantile(apart, 0.9) if len(apart) else 1.0)
+
+
+def _on_strips(function: Callable[[slice], None], rows: np.ndarray) -> None:
+    def visit(cut: slice) -> None:
+        for start in range(cut.start, cut.stop, _STRIP):
+            function(slice(start, min(start + _STRIP, cut.stop)))
+
+    on_threads(visit, thread_cuts(len(rows), len(rows) * (rows.shape[1] + 64)))

@@ -7,27 +7,28 @@ prove so crowded, as they are along a curve, that factorising the matrix costs l
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dclust.algorithms.neighbours import thread_cuts
-from dclust.engine.scheduling import on_threads
-from dclust.kernels.sparse import recur
+from dclust.engine.context import local_threads
+from dclust.engine.scheduling import blas_threads, on_threads
+from dclust.kernels.chebyshev import recur_dense, recur_sparse
 
 Matrix = Any  # a NumPy array or a CSR array, symmetric and float64
 
 _WIDTH_STEP = 16  # whole vectors on every processor
 _SPARE_VECTORS = 6
 _DIRECT_ROWS = 256
+_THREADED_ROWS = 1500
 _MAX_ROUNDS = 200
 # A round may amplify one vector over another by this much, as a natural logarithm.
 _GAIN = 12
 _FIRST_DEGREE, _MAX_DEGREE = 12, 150
-_MOST_SPARSE_PRODUCTS = 500
-# Only gaps this small mark a graph that the inverse filters well and, if sparse, whose factor is sparse too.
-_CROWDED_DENSE, _CROWDED_SPARSE = 0.05, 0.003
+# In products with a block, as measured.
+_DENSE_SOLVE_COST, _SPARSE_SOLVE_COST = 4, 20
 _SHIFT = 1e-11
 ROUNDING = 1e-13
 
@@ -48,15 +49,19 @@ def leading_eigenpairs(matrix: Matrix, known: np.ndarray, count: int, tol: float
     Residuals end below `tol` times the largest gap in the block, which is what rotates the vectors.
     """
     n_rows, width, is_dense = matrix.shape[0], block_width(count), isinstance(matrix, np.ndarray)
-    if n_rows <= max(_DIRECT_ROWS, 4 * width):
-        values, vectors = np.linalg.eigh(matrix if is_dense else matrix.toarray())
-        return Eigenpairs(1 - values[::-1], vectors[:, ::-1][:, :count])
+    with blas_threads(1):  # threads only slow products this narrow
+        if n_rows <= max(_DIRECT_ROWS, 4 * width):
+            values, vectors = np.linalg.eigh(matrix if is_dense else matrix.toarray())
+            return Eigenpairs(1 - values[::-1], vectors[:, ::-1][:, :count])
+        # Scaled like the known vectors, so that the entries of weakly tied rows start small.
+        start = np.random.default_rng(seed).uniform(-1, 1, (n_rows, width)) * known.sum(axis=1, keepdims=True)
+        start[:, : known.shape[1]] = known
+        return _iterate(matrix, start, count, tol)
 
-    vectors = np.random.default_rng(seed).uniform(-1, 1, (n_rows, width)) * known.sum(axis=1, keepdims=True)
-    vectors[:, : known.shape[1]] = known
-    # A factorisation costs about as much as this many products.
-    budget, crowded = (n_rows / 150, _CROWDED_DENSE) if is_dense else (_MOST_SPARSE_PRODUCTS, _CROWDED_SPARSE)
-    cutoff, degree, solve = 0.5, _FIRST_DEGREE, None
+
+def _iterate(matrix: Matrix, vectors: np.ndarray, count: int, tol: float) -> Eigenpairs:
+    is_dense, factorising_cost = isinstance(matrix, np.ndarray), cache(partial(_factorising_cost, matrix))
+    cutoff, degree, spent, solve = 0.5, _FIRST_DEGREE, 0, None
     for _ in range(_MAX_ROUNDS):
         vectors = solve(vectors) if solve else _chebyshev(matrix, vectors, cutoff, degree)
         gaps, vectors, residuals = _rotated(matrix, vectors, solve is not None and is_dense)
@@ -67,11 +72,26 @@ def leading_eigenpairs(matrix: Matrix, known: np.ndarray, count: int, tol: float
             # A block within one cluster of eigenvalues has no gap of its own to work with.
             cutoff = min(max(gaps[-1], 1.2 * gaps[count - 1], ROUNDING), 1.9)
             needed = np.log(4 * excess) / _growth(gaps[count - 1], cutoff)
-            budget -= degree
-            degree = int(np.ceil(min(needed, _GAIN / _growth(0, cutoff), _MAX_DEGREE)))
-            if needed > budget and cutoff < crowded:
+            spent, degree = spent + degree, int(np.ceil(min(needed, _GAIN / _growth(0, cutoff), _MAX_DEGREE)))
+            # The gaps only shrink from round to round, so what is needed is an underestimate.
+            n_solves = np.log(4 * excess) / np.log(
+                max((cutoff + _SHIFT) / (abs(gaps[count - 1]) + _SHIFT), 1.2)
+            )
+            saved = spent + 2 * needed - n_solves * (_DENSE_SOLVE_COST if is_dense else _SPARSE_SOLVE_COST)
+            if saved > 0 and saved > factorising_cost():
                 solve = _dense_solver(matrix) if is_dense else _sparse_solver(matrix)
     return Eigenpairs(gaps, vectors[:, :count], bool(excess <= 1))
+
+
+def _factorising_cost(matrix: Matrix) -> float:
+    """In products with a block, as measured. A sparse factor has a dense corner as wide as the graph."""
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    if isinstance(matrix, np.ndarray):
+        return len(matrix) / 100
+    places = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
+    bandwidth = float((places.repeat(np.diff(matrix.indptr)) - places[matrix.indices]).max())
+    return 150 + 0.04 * bandwidth**3 / matrix.nnz
 
 
 def _growth(gap: float, cutoff: float) -> float:
@@ -82,11 +102,13 @@ def _growth(gap: float, cutoff: float) -> float:
 def _step(
     matrix: Matrix, vectors: np.ndarray, factor: float, shift: float, earlier: np.ndarray
 ) -> np.ndarray:
-    """factor * (matrix - shift) @ vectors - earlier. It may overwrite `earlier`."""
+    """factor * (matrix - shift) @ vectors - earlier, written over `earlier`."""
     if isinstance(matrix, np.ndarray):
-        return factor * (matrix @ vectors - shift * vectors) - earlier
-    step = partial(recur, matrix.indptr, matrix.indices, matrix.data, vectors, factor, shift, earlier)
-    cuts = thread_cuts(len(vectors), 4 * matrix.nnz * vectors.shape[1] // len(vectors), each=1)
+        recur = partial(recur_dense, matrix)
+    else:
+        recur = partial(recur_sparse, matrix.indptr, matrix.indices, matrix.data)
+    step = partial(recur, vectors, factor, shift, earlier)
+    cuts = thread_cuts(len(vectors), 4 * matrix.size * vectors.shape[1] // len(vectors), each=1)
     on_threads(lambda cut: step(cut.start, cut.stop), cuts)
     return earlier
 
@@ -134,7 +156,8 @@ def _dense_solver(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 
     np.negative(matrix, out=matrix)
     np.fill_diagonal(matrix, 1 + _SHIFT)
-    factor = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+    with blas_threads(local_threads() if len(matrix) > _THREADED_ROWS else 1):
+        factor = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
     return partial(cho_solve, factor, check_finite=False)
 
 

@@ -26,7 +26,7 @@ _METHODS = {"complete": COMPLETE, "average": AVERAGE, "centroid": CENTROID, "war
 # Up to here a matrix is quick, and its merges are SciPy's even among ties.
 _SMALL = 2000
 # Scanning wide centroids is slower than keeping their distances, for as long as those take under 3 GB.
-_WIDE, _MOST_CENTROID_ROWS = 12, 20_000
+_WIDE, _MOST_CENTROID_ROWS = 48, 20_000
 
 
 def uses_matrix(linkage: Linkage, n_rows: int, n_features: int) -> bool:

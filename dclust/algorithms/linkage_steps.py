@@ -117,7 +117,7 @@ def nearest_neighbour_chain(clusters: Clusters) -> Merges:
     merges: list[tuple[int, int, float]] = []
     chain: list[int] = []
     in_chain, alive, lowest = [False] * len(clusters), [True] * len(clusters), 0
-    while len(merges) < len(clusters) - 1:
+    while len(merges) < len(alive) - 1:
         if not chain:
             lowest = alive.index(True, lowest)
             chain, in_chain[lowest] = [lowest], True
@@ -146,7 +146,7 @@ def closest_first(clusters: Clusters, partners: np.ndarray, heights: np.ndarray)
         for row, (height, other) in enumerate(zip(heights.tolist(), partners.tolist(), strict=True))
     ]
     heapq.heapify(queue)
-    while len(merges) < len(clusters) - 1:
+    while len(merges) < len(versions) - 1:
         height, cluster, other, version, other_version = heapq.heappop(queue)
         if versions[cluster] != version:
             continue

@@ -30,7 +30,8 @@ class SpectralClustering(GatheredClusterer):
     ----------
     n_components : the number of eigenvectors; by default, `n_clusters`.
     n_init : the number of k-means searches on them.
-    gamma : of "rbf", exp(-gamma |x - y|^2). By default it comes from the spacing of the rows.
+    gamma : of "rbf", exp(-gamma |x - y|^2). By default it comes from the spacing of the rows, and is
+        lower for the sparsest.
     affinity : "rbf" and "precomputed" hold a matrix of rows x rows; "nearest_neighbors" is sparse.
     n_neighbors : of "nearest_neighbors", counting the row itself.
     eigen_tol : the residual at which an eigenvector stands, as a share of the eigenvalues' spread.
@@ -40,7 +41,7 @@ class SpectralClustering(GatheredClusterer):
     Attributes
     ----------
     eigenvalues_ : (n_components,), the least of the normalised Laplacian.
-    gamma_ : the gamma used, or None.
+    gamma_ : that of most rows, or None.
     labels_, n_clusters_, converged_, approximate_
     """
 
@@ -99,9 +100,9 @@ class SpectralClustering(GatheredClusterer):
         if self.affinity == "nearest_neighbors":
             graph = neighbour_graph(rows, self.n_neighbors)
         elif self.affinity == "rbf":
-            graph, gamma, is_too_narrow = gaussian_graph(rows, self.gamma)
+            graph, gamma, is_too_narrow = gaussian_graph(rows, self.gamma, self.n_clusters)
             if is_too_narrow:
-                warnings.append(f"gamma={gamma} is so large that most rows have no affinity to any other.")
+                warnings.append(f"gamma={gamma:g} is so large that most rows have no affinity to any other.")
         else:
             graph = symmetric_copy(rows, "affinities")
             np.fill_diagonal(graph, 0)

@@ -63,7 +63,7 @@ def _on_threads(graph: Graph, keys: list[Any], observer: Observer) -> list[Any]:
         done = len(state["finished"])
         observer.advance(done, done + len(state["ready"]) + len(state["waiting"]) + len(state["running"]))
 
-    with _single_threaded_blas():
+    with blas_threads(1):
         callbacks = [(None, None, None, after_task, None)]
         return list(threaded.get(graph, keys, num_workers=local_threads(), callbacks=callbacks))
 
@@ -74,10 +74,10 @@ _thread_pools = cache(ThreadpoolController)
 
 
 @contextmanager
-def _single_threaded_blas() -> Iterator[None]:
+def blas_threads(count: int) -> Iterator[None]:
     # The limit is process-wide. A shared stack makes the last pass to end restore the user's setting.
     with _blas_lock:
-        _blas_limits.append(_thread_pools().limit(limits=1, user_api="blas"))
+        _blas_limits.append(_thread_pools().limit(limits=count, user_api="blas"))
     try:
         yield
     finally:

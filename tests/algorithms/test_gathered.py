@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import dask.array as da
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 from dclust import DclustWarning, InputError, Table
 from dclust.algorithms.gathered import Demand, GatheredClusterer, GatheredTransformer, Landmarks, Solution
@@ -90,3 +91,30 @@ def test_too_much_is_refused_before_any_row_is_read():
         Alternating().fit(unreadable)
     with pytest.raises(InputError, match="1,000,000 landmarks"):
         Alternating(n_landmarks=10**6).fit(unreadable)
+
+
+@pytest.mark.parametrize("n_landmarks", [None, 10])
+def test_the_solving_is_done_on_a_worker(client, n_landmarks):
+    rows = da.random.default_rng(0).normal(size=(300, 2), chunks=(100, 2))
+    assert Alternating(n_landmarks=n_landmarks).fit(rows).process_ in client.run(os.getpid).values()
+
+
+def test_every_row_takes_the_label_of_its_landmark():
+    rows = np.random.default_rng(0).normal(size=(2000, 3))
+    model = Alternating(n_landmarks=20).fit(rows)
+    nearest = cdist(rows, model.points_).argmin(axis=1)
+    assert model.approximate_
+    np.testing.assert_array_equal(model.labels_, nearest % 3)
+    np.testing.assert_array_equal(model.weights_, np.bincount(nearest))
+
+
+def test_landmarks_for_all_the_complete_rows_are_exact():
+    rows = np.arange(-90.0, 10)[:, None]
+    model = Alternating(n_landmarks=10).fit(without_negatives(rows))
+    assert not model.approximate_
+    np.testing.assert_array_equal(model.labels_[90:], np.arange(10) % 3)
+
+
+def test_row_weights_are_refused():
+    with pytest.raises(InputError, match="row weights"):
+        Alternating().fit(np.eye(4), sample_weight=np.ones(4))

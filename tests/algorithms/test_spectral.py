@@ -40,6 +40,16 @@ def test_the_default_bandwidth_comes_from_the_data(data, scale):
     assert adjusted_rand_score(truth, labels) >= 0.99
 
 
+def test_stragglers_do_not_take_a_cluster():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(0, 4, 1200)
+    heavy_tailed = rng.standard_t(3, (1200, 5)) + rng.normal(0, 5, (4, 5))[truth], truth
+    uneven = make_blobs(1500, cluster_std=[1, 2.5, 0.5], random_state=170)
+    for rows, truth in (heavy_tailed, uneven):
+        labels = SpectralClustering(truth.max() + 1, random_state=0).fit_predict(rows)
+        assert adjusted_rand_score(truth, labels) > 0.9
+
+
 def test_digits():
     rows, truth = load_digits(return_X_y=True)
     labels = SpectralClustering(10, affinity="nearest_neighbors", random_state=0).fit_predict(rows)
@@ -62,8 +72,8 @@ def test_eigenvalues_are_those_of_the_laplacian(shape, count):
     model = SpectralClustering(count, affinity="nearest_neighbors", random_state=0).fit(rows)
     graph = kneighbors_graph(rows, 10, include_self=True).toarray()
     np.testing.assert_allclose(model.eigenvalues_, laplacian_eigenvalues(graph + graph.T, count), 1e-3, 1e-9)
-    model = SpectralClustering(count, random_state=0).fit(rows)
-    expected = laplacian_eigenvalues(rbf_kernel(rows, gamma=model.gamma_), count)
+    model = SpectralClustering(count, gamma=0.5, random_state=0).fit(rows)
+    expected = laplacian_eigenvalues(rbf_kernel(rows, gamma=0.5), count)
     np.testing.assert_allclose(model.eigenvalues_, expected, 1e-3, 1e-8)
     assert model.converged_
 
