@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dclust.algorithms.linkage_steps import Merges, prim_tree
+from dclust.algorithms.linkage_steps import prim_tree
 from dclust.algorithms.neighbours import nearest_neighbours, thread_cuts
 from dclust.engine.scheduling import on_threads
 from dclust.kernels.forest import linkage_matrix
@@ -15,6 +15,7 @@ _STRIP = 128
 _GROUP = 10
 # Affinities along a spanning tree are at least this, so that an outlier stays with its nearest rows.
 _FLOOR = 1e-10
+_NEAREST_FLOOR = 0.6  # to a row's nearest, by default: the affinity at one bandwidth
 # Far below the floor, and far above the subnormal numbers that would slow a factorisation.
 _LEAST_EXPONENT = -100
 
@@ -38,8 +39,13 @@ def gaussian_graph(rows: np.ndarray, gamma: float | None, n_clusters: int) -> tu
 
     _on_strips(measure, rows)
     tree = prim_tree(matrix.__getitem__, len(rows)).by_height()
-    group = min(_GROUP, len(rows) / n_clusters / 4)
-    gammas = _default_gammas(tree, group) if gamma is None else np.full(len(rows), float(gamma))
+    merges, floors = linkage_matrix(*tree), np.full(len(rows) - 1, _FLOOR)
+    if gamma is None:
+        gammas = _default_gammas(merges, min(_GROUP, len(rows) / n_clusters / 4))
+        # Lone outliers would otherwise be tied only to each other, by their wide kernels.
+        floors[merges[:, 0] < len(rows)] = _NEAREST_FLOOR
+    else:
+        gammas = np.full(len(rows), float(gamma))
     roots = np.sqrt(gammas)
 
     def weigh(strip: slice) -> None:
@@ -49,21 +55,20 @@ def gaussian_graph(rows: np.ndarray, gamma: float | None, n_clusters: int) -> tu
 
     _on_strips(weigh, rows)
     along_tree = matrix[tree.firsts, tree.seconds]
-    matrix[tree.firsts, tree.seconds] = matrix[tree.seconds, tree.firsts] = np.maximum(along_tree, _FLOOR)
+    matrix[tree.firsts, tree.seconds] = matrix[tree.seconds, tree.firsts] = np.maximum(along_tree, floors)
     np.fill_diagonal(matrix, 0)
     return matrix, float(gammas.max()), bool(2 * np.count_nonzero(along_tree < _FLOOR) > len(along_tree))
 
 
-def _default_gammas(tree: Merges, group: float) -> np.ndarray:
-    """For each row, from a spanning tree of squared distances. A pair takes the geometric mean.
+def _default_gammas(merges: np.ndarray, group: float) -> np.ndarray:
+    """For each row, from single linkage on squared distances. A pair takes the geometric mean.
 
-    The bandwidth is the 90th percentile of the edges: about the least that holds a cluster together,
+    The bandwidth is the 90th percentile of the heights: about the least that holds a cluster together,
     whatever its shape. Where rows are sparser it is the length at which they first join a `group` of
     rows, or else a few stragglers would be the cheapest cut.
     """
-    apart, n_rows = tree.heights[tree.heights > 0], len(tree.heights) + 1
+    apart, n_rows = merges[merges[:, 2] > 0, 2], len(merges) + 1
     joining = np.zeros(2 * n_rows - 1)
-    merges = linkage_matrix(*tree)
     sizes = np.concatenate([np.ones(n_rows), merges[:, 3]])
     for node, (first, second, height, _) in reversed(list(enumerate(merges.tolist(), n_rows))):
         for child in (int(first), int(second)):

@@ -85,7 +85,7 @@ class DBSCAN(MetricClusterer):
         )
         # What the tree cannot rule out about triples with each feature.
         met = min(n_rows, 100 * 3 ** min(n_features, 20))
-        return Demand(n_bytes, threaded_seconds=2 * pair_seconds(n_rows * met, n_features))
+        return Demand(n_bytes, threaded_seconds=pair_seconds(n_rows * met, n_features))
 
     def check(self, blocks: Blocks) -> None:
         super().check(blocks)

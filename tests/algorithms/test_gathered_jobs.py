@@ -72,7 +72,7 @@ def test_a_cluster_gives_the_labels_of_threads(blobs, client, name, n_landmarks)
     ids=repr,
 )
 def test_ten_million_rows_are_refused_unread(model):
-    unreadable = da.full((10**7, 8), np.nan, np.float32, chunks=(10**6, 8))
+    unreadable = da.full((10**7, 32), np.nan, np.float32, chunks=(10**6, 32))
     with (
         using(memory_limit=2**36),
         dask.config.set(num_workers=2),
