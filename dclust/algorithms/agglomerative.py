@@ -44,7 +44,7 @@ class AgglomerativeClustering(MetricClusterer):
     linkage: Linkage = "ward"
     distance_threshold: NonNegative | None = None
     compute_full_tree: Literal["auto", True] = "auto"
-    compute_distances: bool = True
+    compute_distances: Literal[True] = True
     n_landmarks: Landmarks = None
     random_state: Seed = None
 
