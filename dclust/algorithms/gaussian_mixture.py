@@ -95,12 +95,11 @@ class GaussianMixture(DensityMixin, Labeller):
         k, kind = self.n_components, self.covariance_type
         if not (self.warm_start and hasattr(self, "means_")):
             return given_start(kind, k, n_features, self.weights_init, self.means_init, self.precisions_init)
-        last = self._mixture()
-        if (last.kind, *last.means.shape) != (kind, k, n_features):
+        if (self.covariance_type_, *self.means_.shape) != (kind, k, n_features):
             raise InputError(
                 "warm_start needs the n_components, covariance_type and features of the last fit."
             )
-        return Given(last.weights, last.means, last.covariances, last.factors)
+        return Given(self.weights_, self.means_, stacked(kind, self.precisions_, n_features))
 
     def _fit(self, blocks: Blocks) -> Fit[None]:
         run = yield from self._run(blocks)
@@ -124,7 +123,7 @@ class GaussianMixture(DensityMixin, Labeller):
     def _run(self, blocks: Blocks) -> Fit[Run]:
         k, kind, given = self.n_components, self.covariance_type, self._given(blocks.n_features)
         if all(part is not None for part in given):
-            start = Estimate(Mixture(kind, **given._asdict()), np.zeros(k, bool))
+            start = Estimate(Mixture(kind, **given.fields()), np.zeros(k, bool))
             return (yield from em(blocks, start, self.reg_covar, self.tol, self.max_iter))
 
         starter = Starter(kind, k, self.init_params, given, self.reg_covar, generator(self.random_state))

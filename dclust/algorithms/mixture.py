@@ -15,8 +15,8 @@ from dclust.kernels.nearest import distances_to
 
 CovarianceType = Literal["full", "tied", "diag", "spherical"]
 
-# float32 keeps about three digits of a variance that is this share of the squares it was taken from.
-FLOAT32_SHARE = 1e-4
+# Whitening magnifies rounding by the root of the redundancy.
+_FLOAT32_REDUNDANCY = 1e6
 # A tied mixture whitens rows once, about one mean, which loses digits if others are this many deviations off.
 _FLOAT32_SEPARATION = 100
 
@@ -38,6 +38,11 @@ class Mixture:
             logs = np.log(self.weights) + np.log(diagonals(self.factors)).sum(axis=1)
         return logs - self.means.shape[1] / 2 * np.log(2 * np.pi)
 
+    @cached_property
+    def redundancy(self) -> float:
+        """The greatest ratio of a feature's variance to what the features before it leave unexplained."""
+        return float((diagonals(self.covariances) * diagonals(self.factors) ** 2).max())
+
     def arithmetic(self, dtype: np.dtype) -> np.dtype:
         """float32 for rows of that dtype, unless this mixture asks for more digits or range."""
         if dtype == np.float64:
@@ -46,7 +51,7 @@ class Mixture:
         enough = (
             variances.min() > 1 / FLOAT32_SQUARES
             and max(variances.max(), np.abs(self.means).max()) < FLOAT32_SQUARES
-            and (variances * diagonals(self.factors) ** 2).max() < 1 / FLOAT32_SHARE
+            and self.redundancy < _FLOAT32_REDUNDANCY
         )
         if enough and self.kind == "tied":
             enough = np.abs((self.means - self.means[0]) @ self.factors[0]).max() < _FLOAT32_SEPARATION
@@ -80,7 +85,11 @@ def whitening_factors(covariances: np.ndarray) -> np.ndarray | None:
         lower = np.linalg.cholesky(covariances)
     except np.linalg.LinAlgError:
         return None
-    return np.array([dtrtri(triangle.T, overwrite_c=True)[0] for triangle in lower])
+    return inverse_triangles(lower.mT)
+
+
+def inverse_triangles(upper: np.ndarray) -> np.ndarray:
+    return np.array([dtrtri(triangle)[0] for triangle in upper])
 
 
 def evaluate(

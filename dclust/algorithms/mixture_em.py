@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dclust.algorithms.mixture import (
-    FLOAT32_SHARE,
     CovarianceType,
     Mixture,
     diagonals,
@@ -26,6 +25,8 @@ from dclust.kernels.moments import UNWEIGHTED, sum_products, sum_squares
 # Wider rows add to only the few components that are responsible for them, a run of rows at a time.
 _MAX_FUSED_FEATURES = 28
 RUN_RESPONSIBILITIES = 2**21
+# float32 sums keep three digits of a variance that is this many times smaller than they are.
+_FLOAT32_CANCELLATION = 1e4
 _FLOOR = 1e-6
 _SPARSE_SHARE = 1e-3
 _FLOAT64 = np.dtype(np.float64)
@@ -81,16 +82,16 @@ def add_members(
         statistics.squares[min(component, len(statistics.squares) - 1)] += squares
 
 
-def expectation(kind: CovarianceType, model: Gaussians, block: Block) -> Statistics:
-    """Its log-likelihood is relative, as the model's heights are."""
+def expectation(kind: CovarianceType, model: Gaussians, centres: np.ndarray, block: Block) -> Statistics:
+    """Its log-likelihood is relative, as the model's heights are. `centres` are in the dtype of the sums."""
     statistics = no_statistics(kind, *model.centres.shape)
     # Scaled weights stay within the range of float32.
     top = 1.0 if block.weights is None else block.weights.max() or 1.0
     weights = UNWEIGHTED if block.weights is None else block.weights / top
     counts, sums, squares, *_ = statistics
     with np.errstate(invalid="ignore", over="ignore"):
-        if squares.ndim == 3 and block.rows.shape[1] > _MAX_FUSED_FEATURES:
-            logs = _add_wide_rows(statistics, model, block.rows, weights)
+        if _is_wide(squares):
+            logs = _add_wide_rows(statistics, model, centres, block.rows, weights)
         else:
             wanted = {"squares" if squares.ndim == 2 else "scatter": squares}
             logs = relative_log_density(
@@ -103,8 +104,12 @@ def expectation(kind: CovarianceType, model: Gaussians, block: Block) -> Statist
     return Statistics(counts * top, sums * top, squares * top, float(log_likelihood * top), n_rows)
 
 
+def _is_wide(covariances: np.ndarray) -> bool:
+    return covariances.ndim == 3 and covariances.shape[1] > _MAX_FUSED_FEATURES
+
+
 def _add_wide_rows(
-    statistics: Statistics, model: Gaussians, rows: np.ndarray, weights: np.ndarray
+    statistics: Statistics, model: Gaussians, centres: np.ndarray, rows: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     n_components, dtype = len(model.centres), model.centres.dtype
     step = max(256, RUN_RESPONSIBILITIES // n_components)
@@ -117,9 +122,9 @@ def _add_wide_rows(
         if len(weights):
             shares *= weights[start : start + step]
         # Far below the rounding of the sums that they would join.
-        least = np.maximum(NEGLIGIBLE, np.finfo(dtype).eps / 64 * shares.max(axis=1, keepdims=True))
+        least = np.maximum(NEGLIGIBLE, np.finfo(centres.dtype).eps / 64 * shares.max(axis=1, keepdims=True))
         chosen = zip(map(np.flatnonzero, shares > least), shares, strict=True)
-        add_members(statistics, model.centres, ((run.take(at, axis=0), share[at]) for at, share in chosen))
+        add_members(statistics, centres, ((run.take(at, axis=0), share[at]) for at, share in chosen))
     return np.concatenate(logs)
 
 
@@ -164,7 +169,7 @@ def maximisation(
     if factors is None:
         return None
     cancellation = about_centres * diagonals(factors) ** 2
-    if centres.dtype == np.float32 and cancellation.max() > 1 / FLOAT32_SHARE:
+    if centres.dtype == np.float32 and cancellation.max() > _FLOAT32_CANCELLATION:
         return None
     return Estimate(Mixture(kind, weights, means, covariances, factors), collapsed)
 
@@ -210,13 +215,17 @@ def em(blocks: Blocks, start: Estimate, reg_covar: float | None, tol: float, max
 
 
 def _iterate(blocks: Blocks, mixture: Mixture, reg_covar: float | None) -> Fit[tuple[Estimate, float]]:
-    """One pass, or another in float64 on the rare occasion that float32 proves too coarse."""
-    for dtype in dict.fromkeys([mixture.arithmetic(blocks.dtype), _FLOAT64]):
-        model = mixture.packed(dtype)
-        statistics = yield from reduce(blocks, partial(expectation, mixture.kind, model))
+    """One pass, or more with finer arithmetic on the rare occasion that float32 proves too coarse."""
+    dtype = mixture.arithmetic(blocks.dtype)
+    attempts = [(dtype, dtype)] * (mixture.redundancy < _FLOAT32_CANCELLATION)
+    attempts += [(dtype, _FLOAT64)] * _is_wide(mixture.covariances) + [(_FLOAT64, _FLOAT64)]
+    for density_dtype, sums_dtype in dict.fromkeys(attempts):
+        model = mixture.packed(density_dtype)
+        centres = mixture.means.astype(sums_dtype)
+        statistics = yield from reduce(blocks, partial(expectation, mixture.kind, model, centres))
         require_rows(statistics.n_rows, len(mixture.means))
         with np.errstate(invalid="ignore", over="ignore"):
-            estimate = maximisation(mixture.kind, statistics, model.centres, reg_covar)
+            estimate = maximisation(mixture.kind, statistics, centres, reg_covar)
         if estimate is not None:
             break
     bound = statistics.log_likelihood / statistics.counts.sum() + mixture.log_heights.max()

@@ -1,5 +1,6 @@
 """Where EM starts: from what the user gives, or from a mixture that samples have brought close."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from dclust.algorithms.kmeans_search import search
-from dclust.algorithms.mixture import CovarianceType, whitening_factors
+from dclust.algorithms.mixture import CovarianceType, inverse_triangles
 from dclust.algorithms.mixture_em import (
     Estimate,
     Run,
@@ -45,8 +46,13 @@ class Given(NamedTuple):
 
     weights: np.ndarray | None = None
     means: np.ndarray | None = None
-    covariances: np.ndarray | None = None
-    factors: np.ndarray | None = None
+    precisions: np.ndarray | None = None
+
+    def fields(self) -> dict[str, np.ndarray]:
+        """Those of a `Mixture` that these parts decide."""
+        plain = {"weights": self.weights, "means": self.means}
+        found = {name: part for name, part in plain.items() if part is not None}
+        return found if self.precisions is None else found | _from_precisions(self.precisions)
 
 
 def covariance_shape(kind: CovarianceType, k: int, d: int) -> tuple[int, ...]:
@@ -72,18 +78,18 @@ def given_start(kind: CovarianceType, k: int, d: int, weights: Any, means: Any, 
     if weights is not None and (weights.min() < 0 or abs(weights.sum() - 1) > 1e-5):
         raise InputError(f"weights_init must sum to 1 and not be negative; its sum is {weights.sum():.6g}.")
     precisions = _array("precisions_init", precisions, covariance_shape(kind, k, d))
-    if precisions is None:
-        return Given(weights, means)
-    precisions = stacked(kind, precisions, d)
-    # The factor that whitens by a precision is a root of its covariance.
-    roots = whitening_factors(precisions)
-    if roots is not None and roots.ndim == 2:
-        return Given(weights, means, 1 / precisions, 1 / roots)
-    if roots is not None:
-        asymmetry = np.abs(precisions - precisions.swapaxes(1, 2)).max() / np.abs(precisions).max()
-        covariances = roots @ roots.swapaxes(1, 2)
-        if asymmetry < 1e-4 and (factors := whitening_factors(covariances)) is not None:
-            return Given(weights, means, covariances, factors)
+    return Given(weights, means, None if precisions is None else stacked(kind, precisions, d))
+
+
+def _from_precisions(precisions: np.ndarray) -> dict[str, np.ndarray]:
+    if precisions.ndim == 2 and precisions.min() > 0:
+        return {"covariances": 1 / precisions, "factors": np.sqrt(precisions)}
+    if precisions.ndim == 3 and (np.abs(precisions - precisions.mT).max() <= 1e-4 * precisions.max()):
+        with suppress(np.linalg.LinAlgError):
+            # With the features in reverse order, Cholesky's lower triangle is the upper one that is wanted.
+            factors = np.linalg.cholesky(precisions[:, ::-1, ::-1])[:, ::-1, ::-1].copy()
+            roots = inverse_triangles(factors)
+            return {"covariances": roots.mT @ roots, "factors": factors}
     raise InputError("precisions_init must be positive, or symmetric and positive definite for matrices.")
 
 
@@ -133,8 +139,7 @@ class Starter:
         with np.errstate(invalid="ignore", over="ignore"):
             found = maximisation(self.kind, statistics, centres.astype(np.float64), self.reg_covar)
         mixture, collapsed = require(found, statistics, self.reg_covar)
-        chosen = {name: part for name, part in self.given._asdict().items() if part is not None}
-        return Estimate(replace(mixture, **chosen), collapsed)
+        return Estimate(replace(mixture, **self.given.fields()), collapsed)
 
     def _centres(self, sample: Sample) -> np.ndarray:
         k, rng = self.n_components, self.rng

@@ -21,9 +21,9 @@ from dclust.errors import InputError
 from dclust.kernels.affine import Projection, project, projection
 
 _SMALL_COVARIANCE = 256
-_EXACT_SIZE = 2048
-# On this many values, one pass is worth a larger matrix.
-_LARGE_INPUT, _LARGE_INPUT_EXACT_SIZE = 2**28, 4096
+_LARGE_COVARIANCE = 4096
+_LARGE_INPUT = 2**28
+_QUICK_WORK = 5e9
 _AUTO_POWER = 5
 
 
@@ -36,7 +36,7 @@ class PCA(Affine):
     n_components : a count; a share of the variance to exceed, such as 0.9; or None for all.
     whiten : give each output variance 1. Components below the numerical rank then give 0.
     svd_solver : "covariance_eigh" is exact. So is "full", which takes the Gram matrix of wide input instead.
-        "randomized" needs a count of components. "auto" takes it only where both matrices would be large.
+        "randomized" needs a count of components. "auto" takes it where the others would be much slower.
     iterated_power, n_oversamples, random_state : for "randomized", the passes after its first two, the
         vectors beyond n_components, and the seed.
 
@@ -69,17 +69,22 @@ class PCA(Affine):
     def _solver(self, n_rows: int, n_features: int) -> Literal["covariance", "gram", "krylov"]:
         if self.svd_solver == "covariance_eigh":
             return "covariance"
-        largest = (
-            _LARGE_INPUT_EXACT_SIZE
-            if n_rows > n_features and n_rows * n_features > _LARGE_INPUT
-            else _EXACT_SIZE
-        )
-        if n_rows < n_features and n_rows * n_features > _LARGE_INPUT:
-            largest = 0  # too much to gather
-        is_costly = self._count and min(n_rows, n_features) > max(largest, 2 * self._krylov_size()[1])
-        if self.svd_solver == "randomized" or (self.svd_solver == "auto" and is_costly):
+        if self.svd_solver == "randomized" or (
+            self.svd_solver == "auto" and self._approximates(n_rows, n_features)
+        ):
             return "krylov"
         return "covariance" if n_features <= max(n_rows, _SMALL_COVARIANCE) else "gram"
+
+    def _approximates(self, n_rows: int, n_features: int) -> bool:
+        """Whether several cheap passes are worth more than one exact pass."""
+        side, n_values, n_vectors = min(n_rows, n_features), n_rows * n_features, self._krylov_size()[1]
+        if not self._count or side < 2 * n_vectors:
+            return False
+        if n_values > _LARGE_INPUT:  # dear to read again, but too large to gather
+            return n_features > min(n_rows, _LARGE_COVARIANCE)
+        # Multiply-adds, with those of the decompositions weighted by how much slower they run.
+        exact = n_values * side / 2 + 7 * side**3
+        return exact > max(_QUICK_WORK, 4 * n_values * n_vectors + 20 * n_features * n_vectors**2)
 
     def _krylov_size(self) -> tuple[int, int]:
         """The passes, and the vectors that they make in all."""

@@ -25,7 +25,7 @@ from dclust.kernels.simd import (
     total,
     where,
 )
-from dclust.kernels.tile import GROUP, PIECE, Frame, pack_rows, panel_norms
+from dclust.kernels.tile import GROUP, PIECE, Frame, pack_rows
 
 _PANELS = 8
 # Smaller responsibilities count as none, before their products become subnormal and slow.
@@ -112,19 +112,25 @@ def _line(tile: np.ndarray, line: int) -> tuple[Vector, ...]:
 
 
 @inlined
-def _whiten(tile: np.ndarray, model: Gaussians, component: int, spare: np.ndarray, white: np.ndarray) -> None:
+def _score_by_triangle(
+    tile: np.ndarray, panel: int, model: Gaussians, component: int, spare: np.ndarray, white: np.ndarray
+) -> Vector:
+    """If the components share the triangle, it leaves the whitened panel in `white` for the others."""
     n_groups, n_features = model.factors.shape[1:3]
     for feature in range(n_features):
         centre, residue = model.centres[component, feature], model.residues[component, feature]
-        for panel in range(_PANELS):
-            store(spare, _at(tile, panel, feature), load(tile, _at(tile, panel, feature)) - centre - residue)
+        store(spare, _at(spare, 0, feature), load(tile, _at(tile, panel, feature)) - centre - residue)
+    even = odd = splat(tile, 0)
     for group in range(n_groups):
         start = (component * n_groups + group) * n_features * GROUP
-        n_terms = min(n_features, (group + 1) * GROUP)
-        for panel in range(_PANELS):
-            block = products(model.factors, (start, 1, GROUP), spare, _at(spare, panel, 0), n_terms, None, 0)
-            for member in range(GROUP):
+        block = products(
+            model.factors, (start, 1, GROUP), spare, 0, min(n_features, (group + 1) * GROUP), None, 0
+        )
+        for member in range(GROUP):
+            even, odd = odd, fma(block[member], block[member], even)
+            if len(model.factors) == 1:
                 store(white, _at(white, panel, group * GROUP + member), block[member])
+    return fma(even + odd, -0.5, model.heights[component])
 
 
 @inlined
@@ -245,16 +251,15 @@ def _sweep(
     white: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    (n_components, n_features), width = model.centres.shape, lanes(tile)
+    n_components, width = len(model.centres), lanes(tile)
     for start in range(0, len(rows), _PANELS * width):
         for panel in range(_PANELS):
             first = min(start + panel * width, len(rows) - 1)
             pack_rows(rows, None, first, min(width, len(rows) - first), Frame(origin, 1.0), tile, panel)
 
         for component in range(len(model.factors)):
-            _whiten(tile, model, component, spare, white)
             for panel in range(_PANELS):
-                score = fma(panel_norms(white, panel, n_features), -0.5, model.heights[component])
+                score = _score_by_triangle(tile, panel, model, component, spare, white)
                 store(scores, _at(scores, panel, component), score)
         for panel in range(0, _PANELS, 4):
             for component in range(len(model.factors), n_components):

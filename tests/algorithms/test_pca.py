@@ -146,6 +146,14 @@ def test_wide_input_of_low_rank(n_components, solver, rank):
     assert_allclose(model.components_ @ model.components_.T, np.eye(n_components or 30), atol=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("shape", "n_passes"),
+    [((10**8, 3072), 1), ((60_000, 784), 1), ((500, 100_000), 1), ((12_000, 2500), 7), ((10**6, 20_000), 7)],
+)
+def test_auto_spends_more_passes_only_where_they_pay(shape, n_passes):
+    assert PCA(20).cost(*shape, np.dtype(np.float32)).passes == n_passes
+
+
 def test_500_rows_of_100_000_features():
     rng = np.random.default_rng(0)
     hidden, axes = correlated(500, 8), np.linalg.qr(rng.standard_normal((100_000, 8)))[0].T
