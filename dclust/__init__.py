@@ -23,7 +23,7 @@ _HOMES = {entry.class_name: entry.module for entry in ALGORITHMS.values()} | {
         ["ClusterError", "OutputBusyError", "RunCancelledError", "RunTimeoutError"], "dclust.service.errors"
     ),
 }
-_SUBMODULES = ("metrics",)
+_SUBMODULES = ("metrics", "plot")
 
 __all__ = ["DclustWarning", "InputChangedError", "InputError"]
 __all__.extend([*_HOMES, *_SUBMODULES])

@@ -47,6 +47,7 @@ class KMeans(BaseKMeans):
     labels_ : each row's nearest centre.
     inertia_ : the weighted sum of squared distances to it, or of one minus the cosine.
     n_iter_ : the iterations over all rows.
+    inertias_ : the inertia at the start of each of those.
     stop_reason_ : "gain", "tol" or "max_iter". `converged_` is false for the last.
     """
 
@@ -78,6 +79,7 @@ class KMeans(BaseKMeans):
         self._record(solution.centres.points, members.inertia, blocks.dtype)
         self._warn_of_empty_clusters(members)
         self.n_iter_, self.stop_reason_ = solution.n_iter, solution.reason
+        self.inertias_ = self._in_metric(1.0) * np.array(solution.inertias)
         self.converged_ = solution.reason != "max_iter"
 
     def _starts(self, blocks: Blocks) -> Fit[tuple[list[np.ndarray], Stop]]:

@@ -28,16 +28,17 @@ class Solution(NamedTuple):
     inertia: float  # after that move, before rows are assigned again: an upper bound
     n_iter: int
     reason: Reason
+    inertias: list[float]  # before each move
 
 
 def lloyd(blocks: Blocks, centres: Centres, stop: Stop, metric: Metric) -> Fit[Solution]:
-    least_movement = 0.0
+    least_movement, inertias = 0.0, []
     reason: Reason = "max_iter"
     for n_iter in range(1, stop.max_iter + 1):
         members = yield from assign(blocks, centres)
         if n_iter == 1 and stop.tol:
             least_movement = stop.tol * members.mean_variance(centres.points)
-        inertia = members.inertia
+        inertias.append(inertia := members.inertia)
         means, gain, movement, n_empty = move_to_means(centres.points, members.sums)
         n_relocated = 0
         if n_empty and inertia > 0:
@@ -49,7 +50,7 @@ def lloyd(blocks: Blocks, centres: Centres, stop: Stop, metric: Metric) -> Fit[S
         if not n_relocated and (movement <= least_movement or gain < stop.gain * inertia):
             reason = "gain" if stop.gain else "tol"
             break
-    return Solution(centres, members, inertia - gain, n_iter, reason)
+    return Solution(centres, members, inertia - gain, n_iter, reason, inertias)
 
 
 @dataclass(frozen=True)

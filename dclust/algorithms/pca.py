@@ -44,6 +44,7 @@ class PCA(Affine):
     ----------
     components_ : (components, features), orthonormal, each with its largest entry positive.
     explained_variance_, explained_variance_ratio_, singular_values_ : (components,)
+    spectrum_ : `explained_variance_ratio_`, continued past the cut where the solver went further.
     mean_ : (features,)
     noise_variance_ : the mean variance along the directions left out.
     n_components_, n_samples_ : counts.
@@ -156,6 +157,7 @@ class PCA(Affine):
         # Bessel's correction, which takes weights for repeats unless they average less than one.
         freedom = moments.weight - min(1, moments.weight / max(2, moments.count))
         left_out = max(0, total - squares[:count].sum()) if count < min(len(axes) + 1, n_possible) else 0
+        self.spectrum_ = shares[: max(count, len(axes))]
         axes = _completed(axes[:count], count)
         self.components_ = axes * np.sign(axes[np.arange(count), np.abs(axes).argmax(axis=1)])[:, None]
         self.explained_variance_ = squares[:count] / freedom

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import typer
 
 import dclust
-from dclust.cli import following, running, stores
+from dclust.cli import following, report, running, stores
 from dclust.cli.statuses import exit_status_of
-from dclust.cli.text import printable
+from dclust.report.wording import printable
 from dclust.service.errors import explain
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ app = typer.Typer(
 for _command in (
     *(running.run, running.plan, running.submit),
     *(following.status, following.wait, following.cancel, following.logs, following.runs),
+    report.report,
     *(stores.inspect, stores.import_, stores.example),
 ):
     app.command(_command.__name__.rstrip("_"))(_command)

@@ -9,9 +9,9 @@ from typer import Argument, Exit, Option
 from dclust.cli.statuses import FAILED, exit_status
 from dclust.cli.stores import Json
 from dclust.cli.summaries import run_as_data, show_run
-from dclust.cli.text import columns, printable, show
+from dclust.cli.text import columns, show
 from dclust.errors import InputError
-from dclust.service.durations import format_duration
+from dclust.report.wording import format_duration, printable
 
 OutputStore = Annotated[str, Argument(metavar="OUTPUT", help="A job's output.store: a path or a URL.")]
 RunId = Annotated[str | None, Option("--run", metavar="ID", help="By default the newest run.")]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from dclust.cli.text import printable
+from dclust.report.wording import printable
 from dclust.service.display import Display
 from dclust.service.record import Progress, now
 

@@ -3,8 +3,8 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-from dclust.cli.text import columns, counted, number, show
-from dclust.service.durations import format_duration
+from dclust.cli.text import columns, show
+from dclust.report.wording import counted, format_duration, number, step_in_words
 
 if TYPE_CHECKING:
     from dclust.service.plan import Plan
@@ -40,14 +40,15 @@ def _facts(run: "Run") -> list[tuple[str, str]]:
     if run.is_complete:
         facts += _findings(run)
     facts += [("warning", warning) for warning in run.warnings]
-    return [*facts, ("result", f"{run.path}/result.zarr") if run.is_complete else ("folder", run.path)]
+    facts.append(("result", f"{run.path}/result.zarr") if run.is_complete else ("folder", run.path))
+    return [*facts, ("report", f"{run.path}/{run.report}")] if run.report else facts
 
 
 def _findings(run: "Run") -> list[tuple[str, str]]:
     counts = {"missing": run.n_missing_rows, "noise": run.n_noise_rows, "new": run.n_new_rows}
     rows = f"{run.n_rows:,} of {counted(run.n_features or 0, 'feature')}"
     facts = [("rows", rows + "".join(f", {count:,} {kind}" for kind, count in counts.items() if count))]
-    facts.append(("steps", ", ".join(map(_step, run.steps))))
+    facts.append(("steps", ", ".join(map(step_in_words, run.steps))))
     if sizes := list(run.cluster_sizes.values()):
         shown = (
             " ".join(map(number, sizes)) if len(sizes) <= _MOST_SIZES else f"{min(sizes):,} to {max(sizes):,}"
@@ -65,18 +66,6 @@ def _findings(run: "Run") -> list[tuple[str, str]]:
             ("drift", ", ".join([f"{drift['changed_share']:.1%} of the rows changed cluster", *changes]))
         )
     return facts
-
-
-def _step(step: dict[str, Any]) -> str:
-    notes = [f"k={step['choice']['best_k']} by {step['choice']['by']}"] if "choice" in step else []
-    if "explained_variance" in step:
-        notes.append(
-            f"{counted(step['n_components'], 'component')}, {step['explained_variance']:.0%} of variance"
-        )
-    notes += ["not converged"] * (step.get("converged") is False) + ["approximate"] * step.get(
-        "approximate", False
-    )
-    return step["use"] + (f" ({'; '.join(notes)})" if notes else "")
 
 
 def _metric(name: str, run: "Run") -> str:

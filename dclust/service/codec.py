@@ -14,7 +14,7 @@ from dclust.errors import InputError
 
 Arrays = dict[str, np.ndarray]
 
-_RECORD_MODULES = re.compile(r"dclust\.(algorithms|metrics|engine|kernels|service)(\.[a-z]\w*)+")
+_RECORD_MODULES = re.compile(r"dclust\.(algorithms|metrics|engine|kernels|report|service)(\.[a-z]\w*)+")
 _NUMERIC_KINDS = "biufc"
 
 

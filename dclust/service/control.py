@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from dclust.data.storage import Location
 from dclust.errors import InputError
-from dclust.service.durations import format_duration, parse_duration
+from dclust.report.wording import format_duration
+from dclust.service.durations import parse_duration
 from dclust.service.lock import lock_of
 from dclust.service.output import CANCEL, LOG, Output
 from dclust.service.record import Run, now

@@ -16,10 +16,3 @@ def parse_duration(written: str | float) -> float:
     if not re.fullmatch(f"(?:{_PART})+", text):
         raise InputError(f'{written!r} is not a duration; write it like "90s", "45m", "26h" or "2d".')
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
-
-
-def format_duration(seconds: float) -> str:
-    for unit, size in [("days", 86400), ("h", 3600), ("min", 60)]:
-        if seconds >= 2 * size:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{seconds:.1f} s"

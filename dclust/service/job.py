@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, StrictFloat, StrictInt, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, model_validator
 
 from dclust.data.spec import InputSpec, Section
 from dclust.service.durations import parse_duration
@@ -76,6 +76,7 @@ class OutputSpec(Section):
     store: Annotated[str, Field(min_length=1)]
     arrays: Annotated[list[ArrayName], Field(min_length=1)] | None = None
     exemplars: Annotated[StrictInt, Field(ge=0, le=1000)] = 0
+    report: StrictBool = True
 
 
 class Nightly(Section):

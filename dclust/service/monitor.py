@@ -8,9 +8,9 @@ from itertools import count
 from typing import TypeVar
 
 from dclust.engine.context import Observer, active_client
+from dclust.report.wording import format_duration
 from dclust.service.checkpoints import Checkpoints
 from dclust.service.display import Display
-from dclust.service.durations import format_duration
 from dclust.service.errors import ClusterError, OutputBusyError, RunCancelledError, RunTimeoutError
 from dclust.service.lock import Lock
 from dclust.service.output import CANCEL, LOG, Output

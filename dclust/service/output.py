@@ -16,6 +16,7 @@ from dclust.service.record import FORMAT_VERSION, Run, now
 LATEST = "latest"
 RECORD, RESULT, MODEL, REPORT = "run.json", "result.zarr", "model.zarr", "report.html"
 LOG, CHECKPOINTS, CANCEL = "log.txt", "checkpoints", "cancel"
+SKETCH = "report.npz"
 
 _ID_FORMAT = "%Y%m%dT%H%M%S-%f"
 _ID = r"\d{8}T\d{6}-\d{6}"
@@ -75,7 +76,7 @@ class Output:
 
     def discard_work(self, run_id: str) -> None:
         """Free what an unfinished run has written, but for its record and log."""
-        for name in (CHECKPOINTS, RESULT, MODEL, REPORT):
+        for name in (CHECKPOINTS, RESULT, MODEL, REPORT, SKETCH):
             self.folder_of(run_id).remove(name)
 
     def prune(self, keep: int) -> list[str]:

@@ -64,6 +64,7 @@ class Run(BaseModel):
     steps: list[dict[str, Any]] = []
     comparison: list[dict[str, Any]] = []
     drift: dict[str, Any] | None = None
+    report: str | None = None  # the file's name, if the run drew one
     unmet: list[str] = []
     warnings: list[str] = []
     versions: dict[str, str] = {}

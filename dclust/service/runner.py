@@ -14,12 +14,13 @@ from llvmlite.binding import get_host_cpu_name
 from dclust.data.table import Table
 from dclust.engine.context import active_client, using
 from dclust.errors import DclustWarning, InputChangedError, InputError
+from dclust.report.wording import format_duration
 from dclust.service import notices
 from dclust.service.admission import admit, record_refusal
 from dclust.service.checkpoints import Checkpoints
 from dclust.service.cluster import WAIT_SECONDS, check_storage, computing
 from dclust.service.display import Display
-from dclust.service.durations import format_duration, parse_duration
+from dclust.service.durations import parse_duration
 from dclust.service.errors import ClusterLostError, IncompleteResultError, OutputBusyError, RunCancelledError
 from dclust.service.evaluation import unmet_requirements
 from dclust.service.job import Job, digest_of
@@ -28,9 +29,11 @@ from dclust.service.lock import Lock, lock_of
 from dclust.service.model import load_model
 from dclust.service.monitor import Monitor
 from dclust.service.new_rows import count_new_rows
+from dclust.service.outcome import Outcome
 from dclust.service.output import CHECKPOINTS, Output
 from dclust.service.plan import Plan, make_plan
 from dclust.service.record import Run, now
+from dclust.service.reporting import report_on
 from dclust.service.results import check_complete
 from dclust.service.retries import retrying
 from dclust.service.steps import plan_steps
@@ -113,9 +116,9 @@ def conduct(plan: Plan, run: Run, lock: Lock, display: Display, wait: float, che
             stack.enter_context(monitor.watching())
             if client is not None and check_workers:
                 check_storage(client, job.input.store, run.path, wait)
-            _work(plan, monitor)
+            outcome = _work(plan, monitor)
         monitor.last_check()
-        _publish(job, monitor)
+        _publish(job, outcome, monitor)
     except BaseException as error:
         if (cause := _recognised(error)) is not error:
             _record_failure(cause, monitor)
@@ -136,7 +139,7 @@ def _open_checkpoints(monitor: Monitor) -> None:
             monitor.log(f"Resuming from {n_found:,} checkpoints")
 
 
-def _work(plan: Plan, monitor: Monitor) -> None:
+def _work(plan: Plan, monitor: Monitor) -> Outcome:
     run, output = monitor.run, monitor.output
     has_previous = run.model_run is not None and plan.saved_model is None
     outcome = carry_out(plan, load_model(str(output), run.model_run) if has_previous else None, monitor)
@@ -145,12 +148,15 @@ def _work(plan: Plan, monitor: Monitor) -> None:
         run.n_new_rows = retrying(count_new_rows, run, output.latest(), outcome.table.row_dims)
     run.unmet = unmet_requirements(plan.job, run)
     output.folder_of(run.run_id).sync()
+    return outcome
 
 
-def _publish(job: Job, monitor: Monitor) -> None:
+def _publish(job: Job, outcome: Outcome, monitor: Monitor) -> None:
     run, output = monitor.run, monitor.output
     monitor.checkpoints = None
     run.end("rejected" if run.unmet else "succeeded")
+    if job.output.report:
+        report_on(outcome, monitor)
     monitor.log(
         f"{run.status.capitalize()} after {format_duration(run.seconds or 0)}"
         + "".join(f"; {u}" for u in run.unmet)

@@ -25,6 +25,7 @@ from dclust.service.outcome import Outcome, describe
 from dclust.service.output import MODEL, RESULT
 from dclust.service.plan import Plan
 from dclust.service.retries import retrying
+from dclust.service.sketching import report_collectors
 from dclust.service.steps import use_of
 from dclust.service.totals import Totals, count_outliers, exemplars_of, means_of, totals_of
 
@@ -91,7 +92,7 @@ def _name_clusters(fitted: Fitted, previous: Model | None, monitor: Monitor) -> 
 def _write_result(plan: Plan, table: Table, fitted: Fitted, monitor: Monitor) -> Outcome:
     model, location = fitted.model, join(monitor.run.path, RESULT)
     blocks = with_labels(with_input(fitted.raw, fitted), fitted)
-    collectors: dict[str, Any] = {"n_rows": len}
+    collectors: dict[str, Any] = {"n_rows": len} | report_collectors(plan, table, fitted)
     scorings = _scorings(plan, fitted)
     if model.clusterer is not None:
         blocks = blocks.with_column("distance", model.outputs(blocks.dtype)["distance"])

@@ -1,0 +1,44 @@
+"""A cluster's colour follows from its id alone, so it is the same in every figure and on every night."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import hsv_to_rgb, to_rgba_array
+
+from dclust.engine.block import MISSING, NOISE
+
+INK, FAINT, ACCENT = "#1f2933", "#9aa5b1", "#2f6fb3"
+
+_FIRST = to_rgba_array(
+    [
+        *("#2f6fb3", "#f28e2b", "#3a9e5c", "#d63f4c", "#8e63c7", "#8c5a3c", "#ee8fc4"),
+        *("#27b8c9", "#e6c229", "#1d3461", "#9ccc3c", "#a01a6b", "#8fbcf0", "#0f6b62"),
+        *("#ffb89a", "#6b6b14", "#c9aef2", "#8fdcb4", "#b8480f", "#51297a"),
+    ]
+)
+_NOISE = (0.72, 0.74, 0.77, 1.0)
+# Multiples of these fill the unit cube evenly, so that neighbouring ids never look alike.
+_STEPS = 1.2207440846 ** -np.arange(1.0, 4)
+_BELOW, _ABOVE = np.array([96, 156, 219]) / 255, np.array([240, 140, 84]) / 255
+
+
+def colours(ids: Any) -> np.ndarray:
+    """RGBA for each cluster id. Noise is grey, and a row with missing values is transparent."""
+    ids = np.asarray(ids, np.int64)
+    distinct, places = np.unique(ids, return_inverse=True)
+    hsv = distinct[:, None] * _STEPS % 1 * (1, 0.5, 0.4) + (0, 0.4, 0.55)
+    found = np.column_stack([hsv_to_rgb(hsv), np.ones(len(hsv))])
+    first = (distinct >= 0) & (distinct < len(_FIRST))
+    found[first] = _FIRST[distinct[first]]
+    found[distinct == NOISE], found[distinct == MISSING] = _NOISE, 0
+    return found[places.reshape(ids.shape)]
+
+
+def shades(values: np.ndarray) -> np.ndarray:
+    """RGB from blue at -1 through white to orange at 1, all light enough to write on."""
+    values = np.clip(np.nan_to_num(values), -1, 1)[..., None]
+    return 1 - np.abs(values) * (1 - np.where(values < 0, _BELOW, _ABOVE))
+
+
+def css(colour: np.ndarray) -> str:
+    return "#" + bytes(round(255 * part) for part in colour[:3].tolist()).hex()

@@ -1,0 +1,153 @@
+"""Which figures a run gets, and each as SVG."""
+
+import io
+import threading
+import warnings
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import imsave
+
+from dclust.report import curve_figures as curves
+from dclust.report import spatial_figures as spatial
+from dclust.report.cloud import Cloud
+from dclust.report.colours import FAINT, INK
+from dclust.report.sketch import Sketch
+
+if TYPE_CHECKING:
+    from dclust.service.model import Model
+    from dclust.service.record import Run
+
+_WIDTH = 5.0  # inches, at which text is still legible on a phone
+_MOST_RIVALS = 5
+_STYLE: Any = {
+    "font.size": 11,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-4, 7),
+    "svg.fonttype": "none",  # text stays text, in the page's font
+    "svg.hashsalt": "dclust",
+    **dict.fromkeys(["axes.edgecolor", "xtick.color", "ytick.color"], FAINT),
+    **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"], INK),
+}
+# Matplotlib's settings are the whole process's, and several runs may share a worker.
+_lock = threading.Lock()
+
+
+class Drawn(NamedTuple):
+    title: str
+    caption: str
+    svg: Markup
+
+
+@contextmanager
+def page_style() -> Iterator[None]:
+    """Whatever the user's own settings are."""
+    with _lock, matplotlib.rc_context(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has its own fonts
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)
+        yield
+
+
+def _drawn(
+    title: str, caption: str, draw: Callable[[Axes], None], height: float = 3.4, dpi: int = 190
+) -> Drawn:
+    figure = Figure((_WIDTH, height), layout="constrained")
+    draw(figure.add_subplot())
+    metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    figure.savefig(file := io.StringIO(), format="svg", dpi=dpi, metadata=metadata)
+    return Drawn(title, caption, Markup("<svg" + file.getvalue().partition("<svg")[2]))
+
+
+def overview(run: "Run", model: "Model", sketch: Sketch) -> Iterator[Drawn]:
+    if found := sketch.label_map:
+        ratio = abs(np.ptp(found.extent[2:]) / np.ptp(found.extent[:2]))
+        caption = (f"At {found.note}. " if found.note else "") + "Blank cells have no label." * bool(
+            run.n_missing_rows
+        )
+        yield _drawn(
+            "Map", caption, partial(spatial.label_map, found=found), np.clip(0.6 + 4.2 * ratio, 2.4, 5.5)
+        )
+    if cloud := sketch.cloud:
+        last, count = model.steps[-1], len(cloud.points)
+        caption = f"{'All' if count == run.n_valid_rows else 'A random'} {count:,} rows"
+        caption += ", in the space that was clustered." if model.clusterer else ", after the last step."
+        caption += " Colours are the known labels." * bool(cloud.class_names)
+        marks: list[Callable[[Axes], None]] = []
+        if hasattr(last, "covariances_") and len(cloud.origin) > 1:
+            caption += " Ellipses span two standard deviations."
+            marks.append(partial(spatial.ellipses, cloud=cloud, mixture=last, ids=model.cluster_ids))
+        if hasattr(last, "cluster_centers_indices_") and hasattr(last, "cluster_centers_"):
+            caption += " Diamonds are the exemplars."
+            marks.append(partial(spatial.exemplars, cloud=cloud, rows=last.cluster_centers_))
+        yield _drawn("Rows", caption, partial(_marked_scatter, cloud, marks), 4.3)
+
+
+def _marked_scatter(cloud: Cloud, marks: list[Callable[[Axes], None]], ax: Axes) -> None:
+    spatial.scatter(ax, cloud)
+    for mark in marks:
+        mark(ax)
+
+
+def rivals(run: "Run", sketch: Sketch) -> Iterator[Drawn]:
+    for row, labels in zip(run.comparison[1 : 1 + _MOST_RIVALS], sketch.rival_labels, strict=False):
+        if sketch.cloud:
+            cloud = replace(sketch.cloud, labels=labels)
+            yield _drawn(row["use"], "", partial(spatial.scatter, cloud=cloud), 4.3, dpi=130)
+
+
+def details(run: "Run", model: "Model", sketch: Sketch) -> Iterator[Drawn]:
+    last: Any = model.steps[-1]
+    if choice := run.steps[-1].get("choice"):
+        draw = partial(curves.k_curve, table=choice["curve"], criterion=choice["by"], best_k=choice["best_k"])
+        yield _drawn("Choice of k", f"Chosen by the {choice['by']} criterion.", draw)
+    if sketch.silhouettes:
+        draw = partial(curves.silhouettes, profile=sketch.silhouettes, score=run.metrics["silhouette"] or 0)
+        yield _drawn("Silhouette profile", "Rows below zero are nearer to another cluster.", draw, 4)
+    if len(tree := getattr(last, "linkage_matrix_", ())):
+        names = sketch.row_names if len(sketch.row_names) == len(tree) + 1 and run.job["step"] else None
+        labels = model.cluster_ids[last.point_values_]
+        n_ends = len(labels) if len(labels) <= spatial.MOST_LEAVES else 24
+        caption = "The dashed line is the cut." + " The leaves are landmarks." * last.approximate_
+        draw = partial(spatial.dendrogram, tree=last.linkage_matrix_, labels=labels, names=names)
+        yield _drawn("Dendrogram", caption, draw, max(3, 0.7 + 0.15 * n_ends))
+    if hasattr(last, "u_matrix_"):
+        yield _drawn(
+            "U-matrix", "Dark ridges part groups of similar units.", partial(spatial.u_matrix, som=last)
+        )
+    name, values = curves.history_of(last)
+    # After a search on samples there is next to nothing left to gain, and a curve would magnify it.
+    if len(values) > 2 and np.ptp(values) > 1e-3 * abs(values[-1]):
+        caption = "It converged." if last.converged_ else "It stopped at the limit of iterations."
+        yield _drawn("Convergence", caption, partial(curves.convergence, name=name, values=values))
+    for step in model.steps:
+        if hasattr(step, "spectrum_"):
+            caption = "The dashed line is where PCA was cut."
+            yield _drawn("Explained variance", caption, partial(curves.explained_variance, pca=step))
+
+
+def trend(runs: Sequence["Run"]) -> Iterator[Drawn]:
+    """Only across runs in which an id means the same cluster."""
+    keeps_ids = runs[-1].job.get("nightly") is not None or runs[-1].job.get("model")
+    if keeps_ids and len(complete := [run for run in runs if run.is_complete and run.cluster_sizes]) > 1:
+        yield _drawn("Cluster sizes by run", "", partial(curves.trend, runs=complete))
+
+
+def thumbnails(pictures: dict[int, np.ndarray]) -> dict[int, str]:
+    """As data URLs, on one scale."""
+    found, every = {}, np.ma.masked_invalid(list(pictures.values()))
+    for cluster, picture in pictures.items():
+        imsave(file := io.BytesIO(), picture, every.min(), every.max(), "viridis", "png")
+        found[cluster] = "data:image/png;base64," + b64encode(file.getvalue()).decode()
+    return found

@@ -1,0 +1,127 @@
+"""report.html: one file that runs no script and fetches nothing."""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from dclust.engine.block import NOISE
+from dclust.metrics.names import METRICS
+from dclust.report import drawing, verdict, wording
+from dclust.report.colours import colours, css, shades
+from dclust.report.sketch import Sketch
+from dclust.report.tables import Shaded, Trait, loadings_table
+
+if TYPE_CHECKING:
+    from dclust.service.model import Model
+    from dclust.service.record import Run
+
+_MOST_LISTED = 1000
+
+_templates = Environment(
+    loader=PackageLoader("dclust.report", "."),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {
+    "number": wording.number,
+    "counted": wording.counted,
+    "percent": wording.percent,
+    "short": wording.shortened,
+    "duration": wording.format_duration,
+    "score": verdict.score,
+    "metric": verdict.metric_title,
+    "colour": lambda cluster: css(colours(cluster)),
+    "shades": lambda values: [list(map(css, row)) for row in shades(values)],
+}
+
+
+class Listed(NamedTuple):
+    id: int
+    size: int
+    colour: str
+    traits: list[Trait] | None
+    main_class: tuple[str, float] | None  # and its share
+    change: str
+
+
+def page(run: "Run", model: "Model", sketch: Sketch, earlier: Sequence["Run"]) -> str:
+    """`earlier` are the runs before this one, newest first."""
+    previous = next((other for other in earlier if other.status == "succeeded"), None)
+    with drawing.page_style():
+        figures = {
+            "overview": list(drawing.overview(run, model, sketch)),
+            "rivals": list(drawing.rivals(run, sketch)),
+            "details": list(drawing.details(run, model, sketch)),
+            "trend": list(drawing.trend([*reversed(earlier), run])),
+            "thumbnails": drawing.thumbnails(sketch.pictures),
+        }
+    return _templates.get_template("page.html").render(
+        run=run,
+        runs=[run, *earlier],
+        sketch=sketch,
+        steps=list(map(wording.step_in_words, run.steps)),
+        tiles=list(
+            filter(None, [verdict.change(run, previous), *verdict.tiles(run, previous, sketch.estimates)])
+        ),
+        clusters=_listed(run, sketch),
+        loadings=_loadings(model),
+        best=_best_scores(run),
+        times=verdict.step_times(run),
+        job=json.dumps(run.job, indent=2, ensure_ascii=False)[:20_000],
+        **figures,
+    )
+
+
+def _listed(run: "Run", sketch: Sketch) -> list[Listed]:
+    """Largest first, and then the noise."""
+    sizes = sorted(((int(key), size) for key, size in run.cluster_sizes.items()), key=lambda pair: -pair[1])
+    sizes = sizes[:_MOST_LISTED] + ([(NOISE, run.n_noise_rows)] if run.n_noise_rows else [])
+    portraits, main_classes = sketch.portraits, {}
+    places = {cluster: at for at, cluster in enumerate(portraits.ids.tolist())} if portraits else {}
+    if known := sketch.agreement:
+        shares = (known.main_counts / known.sizes).tolist()
+        main_classes = dict(
+            zip(known.ids.tolist(), zip(known.main_classes, shares, strict=True), strict=True)
+        )
+    return [
+        Listed(
+            cluster,
+            size,
+            css(colour),
+            portraits.traits(places[cluster]) if portraits and cluster in places else None,
+            main_classes.get(cluster),
+            _change(run.drift, cluster),
+        )
+        for (cluster, size), colour in zip(sizes, colours([cluster for cluster, _ in sizes]), strict=True)
+    ]
+
+
+def _change(drift: dict[str, Any] | None, cluster: int) -> str:
+    if drift is None or cluster == NOISE:
+        return ""
+    if (kept := drift["clusters"].get(str(cluster))) is None:
+        return "new"
+    return f"{kept['size_change']:+.0%}" if abs(kept["size_change"]) >= 0.01 else ""
+
+
+def _loadings(model: "Model") -> Shaded | None:
+    """Of the first PCA. Only steps that keep the input's features can name its own."""
+    names = model.feature_names
+    for step in model.transformers:
+        if (components := getattr(step, "components_", None)) is not None:
+            return loadings_table(components, names)
+        names = None if hasattr(step, "embedding_") else names
+    return None
+
+
+def _best_scores(run: "Run") -> dict[str, float]:
+    names = dict.fromkeys(name for row in run.comparison for name in row["metrics"])
+    values = {name: np.array([row["metrics"].get(name) for row in run.comparison], float) for name in names}
+    return {
+        name: (np.nanmax if METRICS[name].higher_is_better else np.nanmin)(values[name]) for name in names
+    }

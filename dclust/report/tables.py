@@ -1,0 +1,140 @@
+"""Shaded tables. The page writes them as HTML, and `dclust.plot` draws them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from dclust.metrics.contingency import Contingency
+from dclust.report.wording import class_name, measure
+
+_MOST_ROWS, _MOST_COLUMNS = 20, 12
+_MOST_CLASSES = 20
+# In standard deviations from the mean of all rows.
+_NOTABLE, _DARKEST = 0.3, 2.5
+
+
+class Shaded(NamedTuple):
+    corner: str  # what the rows are
+    rows: list[Any]  # an integer is a cluster's id
+    columns: list[str]
+    cells: list[list[str]]
+    shades: np.ndarray  # from -1 to 1
+
+
+class Trait(NamedTuple):
+    feature: str
+    value: str
+    usual: str
+    is_high: bool
+
+
+def largest(values: np.ndarray, count: int) -> np.ndarray:
+    """Their places, largest first."""
+    return np.argsort(-values, kind="stable")[:count]
+
+
+@dataclass(frozen=True)
+class Portraits:
+    """The clusters that have rows, in the input's own features."""
+
+    ids: np.ndarray
+    sizes: np.ndarray
+    centres: np.ndarray
+    within: np.ndarray  # each feature's standard deviation about the centres
+    names: list[str]
+    units: list[str]
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return np.average(self.centres, axis=0, weights=self.sizes)
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        between = np.average((self.centres - self.mean) ** 2, axis=0, weights=self.sizes)
+        # The centres of a constant feature differ by rounding alone.
+        return np.maximum(np.sqrt(between + self.within**2), 1e-12 * np.abs(self.mean))
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return (self.centres - self.mean) / np.where(self.spread > 0, self.spread, 1)
+
+    def traits(self, place: int, count: int = 3) -> list[Trait]:
+        """The features in which one cluster is farthest from the usual."""
+        scores = self.scores[place]
+        notable = np.flatnonzero(np.abs(scores) >= _NOTABLE)
+        traits = []
+        for feature in notable[largest(np.abs(scores[notable]), count)]:
+            value, usual = (
+                f"{measure(float(of[feature]), float(self.spread[feature]))} {self.units[feature]}".strip()
+                for of in (self.centres[place], self.mean)
+            )
+            traits.append(Trait(self.names[feature], value, usual, scores[feature] > 0))
+        return traits
+
+    def table(self) -> Shaded:
+        """The largest clusters, in the features that part them best."""
+        places = largest(self.sizes, _MOST_ROWS)
+        features = np.sort(largest(self.sizes[places] @ self.scores[places] ** 2, _MOST_COLUMNS))
+        values = np.vstack([self.centres[places], self.mean])[:, features]
+        return Shaded(
+            "Cluster",
+            [*self.ids[places].tolist(), "All"],
+            [self.names[f] + (f" ({self.units[f]})" if self.units[f] else "") for f in features],
+            [list(map(measure, row, self.spread[features].tolist())) for row in values.tolist()],
+            np.pad(self.scores[places][:, features], [(0, 1), (0, 0)]) / _DARKEST,
+        )
+
+
+def deviations_within(rows: np.ndarray, labels: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Of each feature in a sample. The labels are places in `centres`, or negative."""
+    residuals = (rows - centres[labels])[labels >= 0]
+    return np.sqrt(np.nansum(residuals**2, axis=0) / max(1, len(residuals)))
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Clusters against known labels."""
+
+    ids: np.ndarray
+    sizes: np.ndarray  # the rows that have a known label
+    main_classes: list[str]
+    main_counts: np.ndarray
+    classes: list[str]  # the largest
+    counts: np.ndarray  # (clusters, those classes)
+
+    @classmethod
+    def of(cls, table: Contingency, ids: np.ndarray) -> Self:
+        """`ids` are those of `table.clusters`."""
+        order = np.lexsort((-table.counts, table.cluster_codes))
+        mains = order[np.searchsorted(table.cluster_codes[order], np.arange(len(ids)))]
+        shown = np.sort(largest(table.class_sizes, _MOST_CLASSES))
+        cells = np.isin(table.class_codes, shown)
+        counts = np.zeros((len(ids), len(shown)), np.int64)
+        counts[table.cluster_codes[cells], shown.searchsorted(table.class_codes[cells])] = table.counts[cells]
+        main, classes = (
+            list(map(class_name, table.classes[codes].tolist()))
+            for codes in (table.class_codes[mains], shown)
+        )
+        return cls(ids, table.cluster_sizes, main, table.counts[mains], classes, counts)
+
+    def table(self) -> Shaded:
+        """In the order that puts a good match on the diagonal."""
+        places = largest(self.counts.sum(axis=1), _MOST_ROWS)
+        places = places[np.argsort(self.counts[places].argmax(axis=1), kind="stable")]
+        cells = [[f"{count:,}" if count else "" for count in row] for row in self.counts[places].tolist()]
+        shares = self.counts[places] / self.sizes[places, None]
+        return Shaded("Cluster", self.ids[places].tolist(), self.classes, cells, -np.sqrt(shares))
+
+
+def loadings_table(components: np.ndarray, names: Sequence[str] | None) -> Shaded:
+    """The first components, on the features that weigh most in them."""
+    components = components[:6]
+    features = np.sort(largest(np.abs(components).max(axis=0), _MOST_COLUMNS))
+    values = components[:, features].T
+    columns = [f"PC {number + 1}" for number in range(len(components))]
+    cells = [[f"{value:z.2f}" for value in row] for row in values.tolist()]
+    rows = [f"x{feature}" if names is None else str(names[feature]) for feature in features]
+    return Shaded("Feature", rows, columns, cells, values / np.abs(values).max())

@@ -1,0 +1,140 @@
+"""Whether a run's clusters are good, and what has changed, in plain words."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dclust.report.wording import counted, number, percent
+
+if TYPE_CHECKING:
+    from dclust.service.record import Run
+
+Scale = Sequence[tuple[float, str, str]]  # the least value for a tone and its words, best first
+
+# The silhouette's bands are those of Kaufman and Rousseeuw (1990).
+_SEPARATION: Scale = (
+    (0.7, "good", "The clusters are clearly separate."),
+    (0.5, "good", "The clusters are fairly separate."),
+    (0.25, "fair", "The clusters touch or overlap."),
+    (-2, "poor", "No clear gaps between the clusters."),
+)
+_MATCH: Scale = (
+    (0.9, "good", "A close match to the known labels."),
+    (0.65, "good", "Mostly matches the known labels."),
+    (0.3, "fair", "Partly matches the known labels."),
+    (-2, "poor", "Little to do with the known labels."),
+)
+_METRICS: dict[str, tuple[str, Scale | str]] = {
+    "silhouette": ("Silhouette", _SEPARATION),
+    "calinski_harabasz": ("Calinski-Harabasz", "Higher is better, on the same rows."),
+    "davies_bouldin": ("Davies-Bouldin", "Lower is better; above 1, clusters overlap."),
+    "inertia": ("Inertia", "Lower is tighter, on the same rows."),
+    "rand": ("Rand index", "The share of pairs on which clusters and labels agree."),
+    "adjusted_rand": ("Adjusted Rand", _MATCH),
+    "mutual_info": ("Mutual information", "What a cluster tells of the known label, in nats."),
+    "normalized_mutual_info": ("Normalized mutual info", _MATCH),
+    "adjusted_mutual_info": ("Adjusted mutual info", _MATCH),
+    "homogeneity": ("Homogeneity", "1 when each cluster holds a single class."),
+    "completeness": ("Completeness", "1 when each class lies in a single cluster."),
+    "v_measure": ("V-measure", _MATCH),
+    "fowlkes_mallows": ("Fowlkes-Mallows", "1 when clusters and labels pair rows alike."),
+}
+_MOST_NAMED = 6
+
+
+class Tile(NamedTuple):
+    title: str
+    value: str
+    words: str
+    tone: str = ""
+    note: str = ""
+
+
+def metric_title(name: str) -> str:
+    return _METRICS[name][0] if name in _METRICS else name
+
+
+def score(value: float | None) -> str:
+    return f"{value:z.3f}" if value is not None and abs(value) < 10 else number(value)
+
+
+def _metric_tile(name: str, value: float, shown: str, note: str) -> Tile:
+    title, meaning = _METRICS.get(name, (name, ""))
+    if isinstance(meaning, str):
+        return Tile(title, shown, meaning, note=note)
+    tone, words = next((tone, words) for least, tone, words in meaning if value >= least)
+    return Tile(title, shown, words, tone, note)
+
+
+def tiles(run: "Run", previous: "Run | None", estimates: Mapping[str, float]) -> list[Tile]:
+    found = []
+    for name, value in run.metrics.items():
+        details, before = run.metric_details.get(name, {}), previous.metrics.get(name) if previous else None
+        notes = [f"± {details['standard_error']:.1g}, from a sample"] if details.get("sample_size") else []
+        notes += [f"was {score(before)}"] * (before is not None)
+        if value is not None:
+            found.append(_metric_tile(name, value, score(value), "; ".join(notes)))
+    if "silhouette" in estimates:
+        value = estimates["silhouette"]
+        found.append(_metric_tile("silhouette", value, f"≈ {value:z.2f}", "from a small sample"))
+    if "explained" in estimates and len(found) < 3:
+        words = "of the variance lies between the clusters."
+        found.append(Tile("Explained", f"≈ {percent(estimates['explained'])}", words))
+    if (share := run.outlier_share) is not None:
+        words = "of the rows are far from their centre. In training, 1% were."
+        found.append(
+            Tile(
+                "Outliers",
+                percent(share),
+                words,
+                "good" if share < 0.03 else "fair" if share < 0.1 else "poor",
+            )
+        )
+    return found
+
+
+def change(run: "Run", previous: "Run | None") -> Tile | None:
+    """None for the first run."""
+    title, notes = "Since the last run", []
+    if previous is not None:
+        more = (run.n_valid_rows or 0) - (previous.n_valid_rows or 0)
+        notes += [f"{more:+,} rows"] * bool(more) + ["the job was changed"] * (
+            previous.job_hash != run.job_hash
+        )
+    if drift := run.drift:
+        share, events = drift["changed_share"], _events(drift)
+        tone = "good" if share < 0.05 and not events else "fair"
+        words = " ".join(["of the rows changed cluster.", *(events or ["No cluster came or went."])])
+        if (drift["max_centre_shift"] or 0) >= 0.25:
+            cluster = max(drift["clusters"], key=lambda key: drift["clusters"][key]["centre_shift"])
+            words, tone = f"{words} Cluster {cluster} moved by {drift['max_centre_shift']:.1f} radii.", "fair"
+        return Tile(title, percent(share), words, tone, "; ".join(notes))
+    if previous is None:
+        return None
+    is_same = run.input_fingerprint and run.input_fingerprint == previous.input_fingerprint
+    words = "The input is the same." if is_same else "The input has changed." if run.input_fingerprint else ""
+    if run.n_clusters is None or previous.n_clusters is None:
+        return Tile(title, "", words, note="; ".join(notes))
+    value = (
+        "Same sizes"
+        if run.cluster_sizes == previous.cluster_sizes
+        else f"{previous.n_clusters:,} → {counted(run.n_clusters, 'cluster')}"
+    )
+    return Tile(title, value, words, note="; ".join(notes))
+
+
+def _events(drift: Mapping[str, Any]) -> list[str]:
+    events = []
+    for kind in ("new", "retired"):
+        if ids := drift[f"{kind}_clusters"]:
+            named = f"cluster{'s' * (len(ids) > 1)} {', '.join(map(str, ids))}"
+            events.append(
+                f"{kind.title()}: {named if len(ids) <= _MOST_NAMED else counted(len(ids), 'cluster')}."
+            )
+    return events
+
+
+def step_times(run: "Run") -> list[tuple[str, float]]:
+    times = [(step["use"], step["seconds"]) for step in run.steps]
+    if run.comparison:
+        times[-1] = ", ".join(row["use"] for row in run.comparison), times[-1][1]
+    return [*times, ("labelling, writing, scoring", max(0, (run.seconds or 0) - sum(t for _, t in times)))]

@@ -1,0 +1,66 @@
+"""A run's report.html, and report.npz, from which it can be drawn again."""
+
+import io
+import json
+from itertools import islice
+from zipfile import BadZipFile
+
+import numpy as np
+
+from dclust.data.storage import Location, join
+from dclust.errors import InputError
+from dclust.report.sketch import Sketch
+from dclust.service.codec import decode, encode
+from dclust.service.errors import explain
+from dclust.service.folder import folder_at
+from dclust.service.model import Model, load_model
+from dclust.service.monitor import Monitor
+from dclust.service.outcome import Outcome
+from dclust.service.output import REPORT, SKETCH, Output, complete_run
+from dclust.service.record import Run
+from dclust.service.sketching import sketch_of
+
+FORMAT_VERSION = 1
+_EARLIER_RUNS = 13
+
+
+def report_on(outcome: Outcome, monitor: Monitor) -> None:
+    """Draw a run that has just ended. Nothing that goes wrong here makes its result any less good."""
+    try:
+        tree, arrays = encode(sketch := sketch_of(outcome), "sketch")
+        header = json.dumps({"format_version": FORMAT_VERSION, "sketch": tree}).encode()
+        np.savez(file := io.BytesIO(), allow_pickle=False, header=np.frombuffer(header, np.uint8), **arrays)
+        folder_at(monitor.run.path).write(SKETCH, file.getvalue())
+        _draw(monitor.output, monitor.run, outcome.fitted.model, sketch)
+        monitor.run.report = REPORT
+    except Exception as error:
+        monitor.warn(f"The report could not be drawn: {explain(error).rstrip('.')}. Try `dclust report`.")
+
+
+def redraw(output: Location, run_id: str | None = None) -> str:
+    """Draw the latest good run in an output, or `OUTPUT/runs/<run id>`. Returns the page's location."""
+    run = complete_run(output, run_id)
+    _draw(Output.at(run.path.rpartition("/runs/")[0]), run, load_model(run.path), _stored_sketch(run))
+    return join(run.path, REPORT)
+
+
+def _draw(output: Output, run: Run, model: Model, sketch: Sketch) -> None:
+    from dclust.report.page import page  # and with it Matplotlib
+
+    earlier = list(islice((other for other in output.runs() if other.run_id < run.run_id), _EARLIER_RUNS))
+    folder_at(run.path).write(REPORT, page(run, model, sketch, earlier).encode(errors="replace"))
+
+
+def _stored_sketch(run: Run) -> Sketch:
+    if (data := folder_at(run.path).read(SKETCH)) is None:
+        return Sketch()
+    try:
+        arrays = np.load(io.BytesIO(data), allow_pickle=False)
+        header = json.loads(arrays["header"].tobytes())
+        if header["format_version"] <= FORMAT_VERSION:
+            return decode(header["sketch"], arrays.__getitem__)
+    except (BadZipFile, EOFError, KeyError, ValueError):
+        raise InputError(
+            f"{join(run.path, SKETCH)} is damaged. Remove it to draw the page without it."
+        ) from None
+    raise InputError(f"A later release of dclust wrote {run.path}; upgrade to draw it.")

@@ -1,0 +1,171 @@
+"""What the last pass collects for the report, and the sketch that is made of it."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dclust.data.table import Table
+from dclust.data.writing import NO_EXEMPLAR
+from dclust.engine.block import MISSING, NOISE
+from dclust.metrics.contingency import contingency_of
+from dclust.metrics.names import METRICS
+from dclust.metrics.silhouette import directions
+from dclust.report.cloud import Cloud
+from dclust.report.maps import MapPlan, rises
+from dclust.report.sampling import sample_of, sample_size
+from dclust.report.sketch import Sketch
+from dclust.report.tables import Agreement, Portraits, deviations_within, largest
+from dclust.report.wording import class_name
+from dclust.service.fitting import Fitted
+from dclust.service.labelling import rival_column
+from dclust.service.model import Model
+from dclust.service.outcome import Outcome
+from dclust.service.plan import Plan
+from dclust.service.steps import use_of
+from dclust.service.totals import INPUT
+
+_FEW_ROWS = 100
+_SILHOUETTE_ROWS, _SILHOUETTE_ROWS_PER_CLUSTER = 1500, 15
+_MOST_PICTURES, _PICTURE_SIDE = 16, 64
+
+
+def report_collectors(plan: Plan, table: Table, fitted: Fitted) -> dict[str, Any]:
+    if not plan.job.output.report:
+        return {}
+    columns = ["rows", "labels", "distance", "truth", *map(rival_column, range(len(fitted.rivals)))]
+    columns += ["positions", "ids"] * (table.shape[0] <= 100 * _FEW_ROWS)
+    collectors: dict[str, Any] = {
+        "sample": partial(sample_of, sample_size(fitted.prepared.row_bytes), columns)
+    }
+    if fitted.model.clusterer is None:
+        return collectors
+    if fitted.model.transformers:
+        collectors["inputs"] = partial(sample_of, sample_size(fitted.raw.row_bytes, 2**21), [INPUT, "labels"])
+    if map_plan := MapPlan.over(table.grid):
+        collectors["map"] = map_plan.tiles_of
+    if "truth" in table.columns and not any(METRICS[name].needs_truth for name in plan.metrics):
+        collectors["contingency"] = partial(contingency_of, "truth", "labels")
+    return collectors
+
+
+def sketch_of(outcome: Outcome) -> Sketch:
+    table, model, collected = outcome.table, outcome.fitted.model, outcome.collected
+    sample = collected["sample"].columns
+    rows = directions(sample["rows"]) if model.metric == "cosine" else sample["rows"]
+    cloud = Cloud.of(rows, _axis_names(table, model, rows.shape[1]))
+    if model.clusterer is None:
+        return Sketch(cloud.by_class(sample["truth"]) if "truth" in sample else cloud)
+
+    id_of = np.append(model.cluster_ids, np.array([MISSING, NOISE], np.int32))
+    portraits, label_map = _portraits(outcome), None
+    if map_plan := MapPlan.over(table.grid):
+        label_map = map_plan.assembled(collected["map"], table.grid)
+        label_map = replace(label_map, labels=id_of[label_map.labels])
+    known = collected.get("contingency") or ("labels" in collected and collected["labels"].contingency)
+    silhouette = outcome.scores[0].silhouette if outcome.scores else None
+    profile = silhouette.profile if silhouette else []
+    return Sketch(
+        cloud=replace(cloud, labels=id_of[sample["labels"]]),
+        rival_labels=[sample[rival_column(number)] for number in range(len(outcome.fitted.rivals))],
+        row_names=_row_names(sample) if len(rows) == collected["n_rows"] <= _FEW_ROWS else [],
+        portraits=portraits,
+        pictures=_pictures(table, portraits) if portraits else {},
+        exemplars=_exemplars(table, model, collected["exemplars"].positions)
+        if "exemplars" in collected
+        else {},
+        label_map=label_map,
+        agreement=Agreement.of(known, id_of[known.clusters]) if known else None,
+        silhouettes=[each | {"label": int(id_of[each["label"]])} for each in profile],
+        estimates=_estimates(outcome, has_silhouette=silhouette is not None),
+    )
+
+
+def _axis_names(table: Table, model: Model, n_features: int) -> list[str] | None:
+    """None where the rows must be projected."""
+    uses = [use_of(step) for step in model.transformers]
+    last = next((use for use in reversed(uses) if use in ("pca", "tsne")), None)
+    if n_features > 2 and last != "tsne":
+        return None
+    if last is not None:
+        return [f"{'PC' if last == 'pca' else 't-SNE'} {number + 1}" for number in range(n_features)]
+    return [f"{name}, after {uses[-1]}" if uses else name for name in table.names_or_numbers]
+
+
+def _row_names(sample: dict[str, np.ndarray]) -> list[str]:
+    if "positions" not in sample:
+        return []
+    names = sample.get("ids", sample.get("truth", sample["positions"]))
+    return list(map(class_name, names[np.argsort(sample["positions"])].tolist()))
+
+
+def _portraits(outcome: Outcome) -> Portraits | None:
+    table, totals = outcome.table, outcome.collected["totals"]
+    centres = totals.inputs.values
+    present = np.isfinite(centres).all(axis=1)
+    if not present.any():
+        return None
+    sample = outcome.collected.get("inputs", outcome.collected["sample"]).columns
+    within = deviations_within(sample.get(INPUT, sample.get("rows")), sample["labels"], centres)
+    ids, names = outcome.fitted.model.cluster_ids, list(table.names_or_numbers)
+    return Portraits(ids[present], totals.sizes[present], centres[present], within, names, _units(table))
+
+
+def _units(table: Table) -> list[str]:
+    if (reader := table.reader) is None:
+        return [""] * table.shape[1]
+    # By the CF conventions, "1" is no unit.
+    stated = [str(field.attrs.get("units", "1")) for field in reader.features]
+    units = np.repeat(["" if unit == "1" else unit[:40] for unit in stated], reader.widths)
+    return (units if reader.kept is None else units[reader.kept]).tolist()
+
+
+def _pictures(table: Table, portraits: Portraits) -> dict[int, np.ndarray]:
+    if len(table.feature_shape) != 2 or min(table.feature_shape) < 4:
+        return {}
+    shown, step = largest(portraits.sizes, _MOST_PICTURES), -(-max(table.feature_shape) // _PICTURE_SIDE)
+    pictures = table.on_feature_grid(portraits.centres[shown])[:, ::step, ::step]
+    if rises(table.grid, table.feature_dims[0]):
+        pictures = pictures[:, ::-1]
+    return dict(zip(portraits.ids[shown].tolist(), pictures, strict=True))
+
+
+def _exemplars(table: Table, model: Model, positions: np.ndarray) -> dict[int, list[str]]:
+    """The nearest few, by id or else by position."""
+    grid, positions = table.grid, positions[:, :3]
+    along = np.unravel_index(np.maximum(positions, 0), table.row_shape)
+    if grid.ids:
+        names = grid.coords[grid.ids].at(dict(zip(grid.rows, along, strict=True))).tolist()
+    else:
+        places = np.stack(along, axis=-1).tolist()
+        names = [[f"row {at[0]}" if len(at) == 1 else tuple(at) for at in row] for row in places]
+    counts = (positions != NO_EXEMPLAR).sum(axis=1)
+    return {
+        int(at): list(map(str, row[:n])) for at, row, n in zip(model.cluster_ids, names, counts, strict=True)
+    }
+
+
+def _estimates(outcome: Outcome, has_silhouette: bool) -> dict[str, float]:
+    """So that a job which asks for no metric still learns whether its clusters are any good."""
+    model, sample = outcome.fitted.model, outcome.collected["sample"].columns
+    members = sample["labels"] >= 0
+    rows, labels = sample["rows"][members].astype(np.float64), sample["labels"][members]
+    n_clusters = np.count_nonzero(outcome.collected["totals"].sizes)
+    if (
+        len(np.unique(labels[:_SILHOUETTE_ROWS])) < 2
+        or model.steps[-1].__sklearn_tags__().input_tags.pairwise
+    ):
+        return {}
+    estimates = {}
+    if model.metric == "euclidean":
+        rows -= rows.mean(axis=0)
+        left = np.square(sample["distance"][members], dtype=np.float64).sum() / (np.vdot(rows, rows) or 1)
+        estimates["explained"] = max(0.0, 1 - float(left))
+    rows, labels = rows[:_SILHOUETTE_ROWS], labels[:_SILHOUETTE_ROWS]
+    if not has_silhouette and len(rows) >= _SILHOUETTE_ROWS_PER_CLUSTER * n_clusters:
+        # dclust's own kernels would have to be compiled or loaded, for a few milliseconds of work.
+        from sklearn.metrics import silhouette_score
+
+        estimates["silhouette"] = float(silhouette_score(rows, labels, metric=model.metric))
+    return estimates
