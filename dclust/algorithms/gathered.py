@@ -8,6 +8,7 @@ import warnings
 from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import ceil
 from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Self
 
@@ -17,7 +18,7 @@ from sklearn.utils import Tags
 
 from dclust.algorithms.base import Clusterer, Cost, Estimator, Transformer
 from dclust.algorithms.coreset import require_rows
-from dclust.algorithms.landmarks import find_landmarks, landmark_cost
+from dclust.algorithms.landmarks import find_landmarks, landmark_cost, seeding_seconds
 from dclust.algorithms.neighbours import NeighbourIndex, tree_is_faster
 from dclust.algorithms.parameters import MAX_CLUSTERS, Range, generator
 from dclust.engine.block import NOISE, Block, Output
@@ -133,16 +134,21 @@ class Gathered(Estimator):
         held = 3 * n_rows * n_features * dtype.itemsize
         return int(held + self._demand(n_rows, n_features, dtype).n_bytes)
 
+    def _takes_landmarks(self) -> bool:
+        return not self._is_precomputed() and "n_landmarks" in self.get_params(deep=False)
+
     def _excess(self, n_rows: int, blocks: Blocks, available: Resources) -> str:
         """In words, what this many rows would need beyond the limits. Empty when they are within them."""
         n_bytes = self._whole_bytes(n_rows, blocks.n_features, blocks.dtype)
         hours = self._demand(n_rows, blocks.n_features, blocks.dtype).hours(available.threads_each)
+        if n_rows < blocks.layout.n_rows and self._takes_landmarks():
+            hours += seeding_seconds(n_rows, blocks.n_features) / 3600
         needs = []
         if n_bytes > available.memory_each:
             free = format_bytes(available.memory_each)
             needs.append(f"{format_bytes(n_bytes)} of memory in one process ({free} is available)")
         if hours > MAX_HOURS:
-            needs.append(f"about {hours:,.1f} hours (the limit is {MAX_HOURS})")
+            needs.append(f"about {ceil(hours):,} hours (the limit is {MAX_HOURS})")
         return " and ".join(needs)
 
     def _check_feasible(self, n_rows: int, blocks: Blocks) -> None:
@@ -150,12 +156,13 @@ class Gathered(Estimator):
         if not (excess := self._excess(n_rows, blocks, available)):
             return
         most = bisect_left(range(1, n_rows), True, key=lambda n: bool(self._excess(n, blocks, available)))
-        if self._is_precomputed() or "n_landmarks" not in self.get_params(deep=False) or most < 2:
+        if most < 2 or not self._takes_landmarks():
             remedy = f"Select at most {most:,} rows, or allow more memory."
         else:
             remedy = (
                 f"Set n_landmarks={min(most, _SUGGESTED_LANDMARKS)} (at most {most:,} here) to work on that "
-                "many k-means centres, or select fewer rows."
+                "many k-means centres, or select fewer rows. Rows with missing values are counted here; "
+                "if the complete rows are no more than n_landmarks, the fit is exact."
             )
         what = "landmarks" if n_rows == self.n_landmarks else "rows"
         raise InputError(f"{type(self).__name__} on {n_rows:,} {what} would need {excess}. {remedy}")
@@ -196,6 +203,10 @@ class GatheredClusterer(Gathered, Clusterer):
     def _require_clusters(self, n_rows: int, n_clusters: int) -> None:
         if self.n_landmarks is not None and self.n_landmarks < n_clusters:
             raise InputError(f"n_landmarks={self.n_landmarks} must be at least n_clusters={n_clusters}.")
+        if self.n_landmarks is not None and n_rows < n_clusters:
+            raise InputError(
+                f"n_clusters={n_clusters} is more than the distinct rows ({n_rows}); ask for fewer."
+            )
         require_rows(n_rows, n_clusters)
 
     def labelled(self, blocks: Blocks, training: bool = False) -> Blocks:

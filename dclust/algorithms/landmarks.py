@@ -1,38 +1,48 @@
-"""K-means centres that stand in for the rows, so that a quadratic algorithm can label a large store."""
+"""K-means centres that stand in for the rows, so that a quadratic algorithm can label a large store.
+
+Landmarks only have to cover the rows, which they do long before they stop moving. So there is none of the
+local search of `KMeans`: Lloyd's iteration on a sample that holds small, distant clusters, then on all rows.
+"""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from dclust.algorithms.base import Cost
+from dclust.algorithms.centres import assign
+from dclust.algorithms.coreset import sample_size, weighted_sample
 from dclust.algorithms.kmeans import KMeans
-from dclust.engine.block import Block, Output
+from dclust.algorithms.kmeans_search import quick_seeds
+from dclust.algorithms.lloyd import Stop, lloyd
+from dclust.algorithms.neighbours import pair_seconds
 from dclust.engine.blocks import Blocks
-from dclust.engine.passes import Fit, reduce
+from dclust.engine.driver import drive
+from dclust.engine.memory import keep
+from dclust.engine.passes import Fit
+from dclust.kernels.nearest import Centres
 
-# Landmarks only have to cover the rows, which they do long before they stop moving.
-_ITERATIONS = 3
+_ROWS_PER_LANDMARK = 100
+_ON_SAMPLE, _ON_ALL = Stop(10, gain=5e-3), Stop(1)
 
 
 def landmark_cost(n_landmarks: int, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
-    cost = _kmeans(n_landmarks, 0).cost(n_rows, n_features, dtype)
-    return replace(cost, passes=cost.passes + 2)
+    # One pass counts the complete rows, and two draw the sample.
+    return replace(KMeans(n_landmarks).cost(n_rows, n_features, dtype), passes=4 + _ON_ALL.max_iter)
+
+
+def seeding_seconds(n_landmarks: int, n_features: int) -> float:
+    """Roughly. Each seed is the best of several trials against at least eight rows per landmark."""
+    return pair_seconds(8 * n_landmarks**2 * (2 + np.log(n_landmarks)), n_features)
 
 
 def find_landmarks(blocks: Blocks, n_landmarks: int, seed: int) -> Fit[Blocks]:
     """The centres that attract a row, weighted by their sizes, as input for a task on a worker."""
-    model = yield from _kmeans(n_landmarks, seed).fitting(blocks)
-    sizes = yield from reduce(
-        blocks, partial(_sizes, model.outputs(blocks.dtype)["labels"], model.n_clusters_)
-    )
-    centres = model.cluster_centers_[sizes > 0].astype(blocks.dtype)
-    return replace(Blocks.of(centres, sizes[sizes > 0].astype(np.float64)), in_memory=blocks.in_memory)
-
-
-def _kmeans(n_landmarks: int, seed: int) -> KMeans:
-    return KMeans(n_clusters=n_landmarks, max_iter=_ITERATIONS, random_state=seed)
-
-
-def _sizes(labels: Output, n_landmarks: int, block: Block) -> np.ndarray:
-    return np.bincount(labels(block), minlength=n_landmarks)
+    rng = np.random.default_rng(seed)
+    size = sample_size(blocks, n_landmarks, _ROWS_PER_LANDMARK)
+    sample, _ = yield from weighted_sample(blocks, size, n_landmarks, rng)
+    seeds = Centres(quick_seeds(sample, n_landmarks, rng), blocks.dtype)
+    rough = drive(lloyd(keep(Blocks.of(sample.rows, sample.weights)), seeds, _ON_SAMPLE, "euclidean"))
+    centres = (yield from lloyd(blocks, rough.centres, _ON_ALL, "euclidean")).centres
+    points = centres.points.astype(blocks.dtype)
+    sizes = (yield from assign(blocks, centres.moved_to(points))).weights
+    return replace(Blocks.of(points[sizes > 0], sizes[sizes > 0]), in_memory=blocks.in_memory)

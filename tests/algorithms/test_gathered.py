@@ -86,7 +86,7 @@ def test_too_much_is_refused_before_any_row_is_read():
     unreadable = da.zeros((10**7, 4), chunks=(10**5, 4)) + np.nan
     with (
         using(memory_limit=2**30),
-        pytest.raises(InputError, match=r"TiB .* 277\.8 hours.* n_landmarks=2000"),
+        pytest.raises(InputError, match=r"TiB .* 278 hours.* n_landmarks=2000"),
     ):
         Alternating().fit(unreadable)
     with pytest.raises(InputError, match="1,000,000 landmarks"):
