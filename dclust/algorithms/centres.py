@@ -10,6 +10,7 @@ from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
 from dclust.kernels.nearest import Centres, distances_to
+from dclust.kernels.norms import normalized
 from dclust.kernels.pairwise import squared_distances
 
 Metric = Literal["euclidean", "cosine"]
@@ -61,8 +62,7 @@ def assign(blocks: Blocks, centres: Centres) -> Fit[Members]:
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:
     """Rows of length one. All-zero rows stay as they are."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
-    return (rows / np.where(lengths > 0, lengths, 1)[:, None]).astype(rows.dtype, copy=False)
+    return normalized(rows, "l2")
 
 
 def in_metric(blocks: Blocks, metric: Metric) -> Blocks:

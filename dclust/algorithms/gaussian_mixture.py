@@ -108,14 +108,9 @@ class GaussianMixture(DensityMixin, Labeller):
         self.weights_, self.means_ = mixture.weights, mixture.means
         self.covariance_type_, self.covariances_ = kind, unstacked(kind, mixture.covariances)
         self.precisions_cholesky_ = unstacked(kind, factors)
-        self.precisions_ = unstacked(
-            kind, factors**2 if factors.ndim == 2 else factors @ factors.swapaxes(1, 2)
-        )
-        self.n_clusters_, self.n_iter_, self.converged_ = (
-            len(self.means_),
-            len(run.lower_bounds),
-            run.converged,
-        )
+        self.precisions_ = unstacked(kind, factors**2 if factors.ndim == 2 else factors @ factors.mT)
+        self.n_clusters_ = len(self.means_)
+        self.n_iter_, self.converged_ = len(run.lower_bounds), run.converged
         self.lower_bounds_, self.lower_bound_ = run.lower_bounds, run.lower_bound
         self.collapsed_ = np.flatnonzero(run.estimate.collapsed)
         self._warn()
@@ -124,7 +119,8 @@ class GaussianMixture(DensityMixin, Labeller):
         k, kind, given = self.n_components, self.covariance_type, self._given(blocks.n_features)
         if all(part is not None for part in given):
             start = Estimate(Mixture(kind, **given.fields()), np.zeros(k, bool))
-            return (yield from em(blocks, start, self.reg_covar, self.tol, self.max_iter))
+            before = getattr(self, "lower_bound_", -np.inf) if self.warm_start else -np.inf
+            return (yield from em(blocks, start, self.reg_covar, self.tol, self.max_iter, before))
 
         starter = Starter(kind, k, self.init_params, given, self.reg_covar, generator(self.random_state))
         sample, n_rows = yield from weighted_sample(blocks, starter.sample_size(blocks), 1, starter.rng)
@@ -135,9 +131,8 @@ class GaussianMixture(DensityMixin, Labeller):
         if 4 * len(sample) < starter.first_size(blocks.n_features):
             # EM would settle on the accidents of a sample this small.
             return (yield from starter.best_run(blocks, sample, *effort))
-        return (
-            yield from em(blocks, starter.close_on(sample, *effort), self.reg_covar, self.tol, self.max_iter)
-        )
+        start = starter.close_on(sample, *effort)
+        return (yield from em(blocks, start, self.reg_covar, self.tol, self.max_iter))
 
     def _warn(self) -> None:
         if self.max_iter and not self.converged_:

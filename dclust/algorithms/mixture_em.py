@@ -177,7 +177,10 @@ def maximisation(
 def _floor(weights: np.ndarray, means: np.ndarray, variances: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """A millionth of each feature's variance within components: the total would blur near ones beside far."""
     within = (weights[:, None] * variances).sum(axis=0)
-    resolution = (16 * np.finfo(float).eps * np.abs(means).max(axis=0)) ** 2
+    # No variance can be finer than the digits of its mean.
+    resolution = (16 * np.finfo(float).eps * means) ** 2
+    if len(variances) == 1:
+        resolution = resolution.min(axis=0, keepdims=True)
     least = variances.min(axis=0)
     if (least > _SPARSE_SHARE * within).all():
         return _FLOOR * within + resolution
@@ -187,7 +190,7 @@ def _floor(weights: np.ndarray, means: np.ndarray, variances: np.ndarray, noise:
     within = np.maximum(within, np.minimum(np.median(within), flatness * within / _SPARSE_SHARE))
     between = weights @ (means - weights @ means) ** 2
     floor = np.where(within > 0, _FLOOR * within, _FLOOR**2 * between)
-    varies = (within > 0) | (between > resolution + noise.max(axis=0))
+    varies = (within > 0) | (between > (resolution + noise).max(axis=0))
     # A constant feature tells no components apart, so any common variance will do.
     return np.where(varies, floor, floor[varies].mean() if varies.any() else _FLOOR) + resolution
 
@@ -203,14 +206,22 @@ def require(estimate: Estimate | None, statistics: Statistics, reg_covar: float 
     )
 
 
-def em(blocks: Blocks, start: Estimate, reg_covar: float | None, tol: float, max_iter: int) -> Fit[Run]:
-    """Stops as scikit-learn does, once the mean log-likelihood changes by less than `tol`."""
+def em(
+    blocks: Blocks,
+    start: Estimate,
+    reg_covar: float | None,
+    tol: float,
+    max_iter: int,
+    before: float = -np.inf,
+) -> Fit[Run]:
+    """Stops as scikit-learn does, once the mean log-likelihood changes by less than `tol` from `before`."""
     estimate, bounds = start, []
     for _ in range(max_iter):
         estimate, bound = yield from _iterate(blocks, estimate.mixture, reg_covar)
         bounds.append(bound)
-        if len(bounds) > 1 and abs(bound - bounds[-2]) < tol:
+        if abs(bound - before) < tol:
             return Run(estimate, bounds, True)
+        before = bound
     return Run(estimate, bounds, False)
 
 

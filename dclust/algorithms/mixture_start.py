@@ -19,6 +19,7 @@ from dclust.algorithms.mixture_em import (
     no_statistics,
     require,
 )
+from dclust.algorithms.parameters import given_array
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
@@ -48,7 +49,7 @@ class Given(NamedTuple):
     means: np.ndarray | None = None
     precisions: np.ndarray | None = None
 
-    def fields(self) -> dict[str, np.ndarray]:
+    def fields(self) -> dict[str, Any]:
         """Those of a `Mixture` that these parts decide."""
         plain = {"weights": self.weights, "means": self.means}
         found = {name: part for name, part in plain.items() if part is not None}
@@ -74,11 +75,18 @@ def unstacked(kind: CovarianceType, covariances: np.ndarray) -> np.ndarray:
 
 
 def given_start(kind: CovarianceType, k: int, d: int, weights: Any, means: Any, precisions: Any) -> Given:
-    weights, means = _array("weights_init", weights, (k,)), _array("means_init", means, (k, d))
-    if weights is not None and (weights.min() < 0 or abs(weights.sum() - 1) > 1e-5):
-        raise InputError(f"weights_init must sum to 1 and not be negative; its sum is {weights.sum():.6g}.")
-    precisions = _array("precisions_init", precisions, covariance_shape(kind, k, d))
-    return Given(weights, means, None if precisions is None else stacked(kind, precisions, d))
+    if weights is not None:
+        weights = given_array("weights_init", weights, (k,), "(n_components,)")
+        if weights.min() < 0 or abs(weights.sum() - 1) > 1e-5:
+            raise InputError(
+                f"weights_init must sum to 1 and not be negative; its sum is {weights.sum():.6g}."
+            )
+    if means is not None:
+        means = given_array("means_init", means, (k, d), "(n_components, features)")
+    if precisions is not None:
+        shape, meaning = covariance_shape(kind, k, d), f"that of {kind} covariances"
+        precisions = stacked(kind, given_array("precisions_init", precisions, shape, meaning), d)
+    return Given(weights, means, precisions)
 
 
 def _from_precisions(precisions: np.ndarray) -> dict[str, np.ndarray]:
@@ -91,20 +99,6 @@ def _from_precisions(precisions: np.ndarray) -> dict[str, np.ndarray]:
             roots = inverse_triangles(factors)
             return {"covariances": roots.mT @ roots, "factors": factors}
     raise InputError("precisions_init must be positive, or symmetric and positive definite for matrices.")
-
-
-def _array(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray | None:
-    if value is None:
-        return None
-    try:
-        array = np.array(value, np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be an array of numbers: {error}") from None
-    if array.shape != shape:
-        raise InputError(f"{name} has shape {array.shape}, but this mixture needs {shape}.")
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} holds NaN or infinity.")
-    return array
 
 
 @dataclass(frozen=True)
@@ -127,13 +121,13 @@ class Starter:
         size = max(first, min(_MAX_GROWTH * first, blocks.layout.n_rows // _GROWTH))
         return max(4 * self.n_components, min(size, largest_sample(blocks)))
 
-    def start(self, blocks: Blocks, sample: Sample) -> Fit[Estimate]:
+    def start(self, blocks: Blocks, sample: Sample, is_first: bool) -> Fit[Estimate]:
         """Assign the rows of `blocks` outright to centres found on the sample, or at random. One pass."""
         if self.method == "random" and self.given.means is None:
             centres = np.tile(np.average(sample.rows, 0, sample.weights), (self.n_components, 1))
             summarise = partial(_shared_at_random, self.kind, centres, int(self.rng.integers(2**62)))
         else:
-            nearest = Centres(self._centres(sample), blocks.dtype)
+            nearest = Centres(self._centres(sample, is_first), blocks.dtype)
             centres, summarise = nearest.points, partial(_assigned, self.kind, nearest)
         statistics = yield from reduce(blocks, summarise)
         with np.errstate(invalid="ignore", over="ignore"):
@@ -141,18 +135,17 @@ class Starter:
         mixture, collapsed = require(found, statistics, self.reg_covar)
         return Estimate(replace(mixture, **self.given.fields()), collapsed)
 
-    def _centres(self, sample: Sample) -> np.ndarray:
+    def _centres(self, sample: Sample, is_first: bool) -> np.ndarray:
         k, rng = self.n_components, self.rng
         if self.given.means is not None:
             return self.given.means
         part = sample.thinned(max(_MIN_ROWS, _ROWS_PER_COMPONENT * k))
         if self.method == "random_from_data":
             return part.rows[rng.choice(len(part), k, False, part.weights / part.weights.sum())]
-        return (
-            search(part, k, 1, "euclidean", rng)
-            if self.method == "kmeans"
-            else part.rows[plus_plus(part.rows, part.weights, k, rng)]
-        )
+        # The search nearly always ends in the same place, so further starts need bare seeds to differ.
+        if self.method == "kmeans" and is_first:
+            return search(part, k, 1, "euclidean", rng)
+        return part.rows[plus_plus(part.rows, part.weights, k, rng)]
 
     def as_blocks(self, sample: Sample) -> Blocks:
         n_rows, n_features = sample.rows.shape
@@ -163,7 +156,7 @@ class Starter:
     def best_run(self, blocks: Blocks, sample: Sample, n_starts: int, tol: float, max_iter: int) -> Fit[Run]:
         best = None
         for _ in range(n_starts):
-            start = yield from self.start(blocks, sample)
+            start = yield from self.start(blocks, sample, is_first=best is None)
             run = yield from em(blocks, start, self.reg_covar, tol, max_iter)
             if best is None or run.lower_bound > best.lower_bound:
                 best = run

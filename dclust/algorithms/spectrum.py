@@ -4,6 +4,7 @@ The covariance takes one pass and d x d memory. The Gram matrix takes n x n, and
 Block Krylov iteration (Musco and Musco, 2015) needs neither, but takes several passes and is approximate.
 """
 
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -14,13 +15,15 @@ from dclust.algorithms.moments import FLOAT32_SQUARES, Moments
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
-from dclust.engine.scheduling import on_threads
+from dclust.engine.scheduling import blas_threads, on_threads
 from dclust.kernels.affine import Projection, project, projection
 from dclust.kernels.moments import sum_cross_products
 
 _EPSILON = float(np.finfo(float).eps)
 # Where features share one sum, float32 resolves only the eigenvalues above this share of the largest.
 _FLOAT32_SPAN = 1e-4
+# Up to this size BLAS's threads gain little, and they spin on afterwards, in the way of the next pass.
+_SERIAL_SIZE = 1500
 _GRAM_TASKS = 8
 _GRAM_FEATURES = 1024
 
@@ -35,10 +38,11 @@ class Spectrum(NamedTuple):
 def leading(matrix: np.ndarray, count: int | None) -> Spectrum:
     """Of a symmetric matrix."""
     size = len(matrix)
-    if count and size > max(128, 5 * count):
-        values, vectors = eigh(matrix.T, subset_by_index=(size - count, size - 1), check_finite=False)
-    else:
-        values, vectors = np.linalg.eigh(matrix)
+    with blas_threads(1) if size <= _SERIAL_SIZE else nullcontext():
+        if count and size > max(128, 5 * count):
+            values, vectors = eigh(matrix.T, subset_by_index=(size - count, size - 1), check_finite=False)
+        else:
+            values, vectors = np.linalg.eigh(matrix)
     n_real = min(count or size, int(np.count_nonzero(values > 16 * _EPSILON * values[-1])))
     return Spectrum(values[::-1][:n_real], vectors.T[::-1][:n_real])
 
@@ -103,6 +107,7 @@ def by_krylov(
     return Spectrum(found.squares, found.axes @ basis)
 
 
+@blas_threads(1)
 def _new_directions(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """An orthonormal basis of what the vectors add to another. It projects twice: once leaves rounding."""
     vectors = np.linalg.qr((vectors - vectors @ basis.T @ basis).T)[0].T

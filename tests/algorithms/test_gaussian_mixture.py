@@ -104,6 +104,18 @@ def test_near_components_stay_apart_beside_a_distant_one(kind):
     assert_allclose(np.sqrt(model.covariances_.max()), 0.1, rtol=0.1)
 
 
+@every_kind
+@pytest.mark.filterwarnings("ignore:.*collapsed")
+def test_an_undeclared_fill_value_blurs_no_other_component(kind):
+    X = np.r_[np.random.default_rng(0).standard_normal((3000, 3)), np.full((5, 3), -3.4e38)].astype(
+        np.float32
+    )
+    model = GaussianMixture(2, covariance_type=kind, random_state=0).fit(X)
+    assert_array_equal(model.labels_ != model.labels_[0], np.arange(3005) >= 3000)
+    ordinary = model.covariances_ if kind == "tied" else model.covariances_[model.labels_[0]]
+    assert_allclose(ordinary.max(), 1, rtol=0.1)
+
+
 def test_two_rows_keep_exactly_reg_covar():
     with pytest.warns(DclustWarning, match="collapsed"):
         model = GaussianMixture(2, covariance_type="spherical", reg_covar=0.1).fit(np.float32([[0], [9999]]))
@@ -190,6 +202,13 @@ def test_warm_start_continues():
     X, _ = overlapping(900, 3, 3)
     stepped = GaussianMixture(**fixed_start(X, 3, "full", max_iter=3, tol=0, warm_start=True)).fit(X).fit(X)
     assert_allclose(stepped.means_, GaussianMixture(**fixed_start(X, 3, "full", tol=0)).fit(X).means_)
+    assert stepped.set_params(max_iter=1, tol=0.1).fit(X).converged_
+
+
+def test_more_starts_find_a_likelier_mixture():
+    X, _ = overlapping(400, 3, 6)
+    one, many = (GaussianMixture(8, n_init=n_init, random_state=0).fit(X) for n_init in (1, 10))
+    assert many.lower_bound_ > one.lower_bound_
 
 
 @every_kind
