@@ -20,7 +20,7 @@ SHAPES = """
 10000,32,16 10000,128,64 10000,64,128,noise 10000,784,10 20000,2,1024 20000,384,256,noise 20000,1536,2
 20000,1536,16,noise 20000,256,4096 100000,3,4 100000,16,64,noise 100000,128,2 200000,256,32,noise
 1000000,2,32 1000000,64,8 10000000,1,2 10000000,4,8,noise
-""".split()
+"""
 LLOYD = kmeans.FLOAT32
 # scikit-learn's default fit takes minutes beyond this many multiply-adds per pass, or on this much noise.
 MAX_DEFAULT_WORK, MAX_DEFAULT_NOISE = 5e9, 1e7
@@ -91,4 +91,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
         print("\n" + json.dumps(measure(sys.argv[2], sys.argv[3:])))
     else:
-        main(sys.argv[1:] or SHAPES)
+        main(sys.argv[1:] or SHAPES.split())
