@@ -55,6 +55,10 @@ class Reader:
         dtype = np.result_type(*(field.array.dtype for field in self.features))
         return dtype.type if dtype.kind in "iu" and dtype.itemsize <= 2 else None
 
+    @property
+    def can_leave_rows_out(self) -> bool:
+        return not self.bare and (self._integers is None or bool(self.columns.keys() - {"truth", "ids"}))
+
     def detached(self) -> tuple[Self, list[Any]]:
         """The reader without its NumPy and Dask arrays, and those arrays with the row dimensions first."""
         inputs = []

@@ -117,7 +117,7 @@ def _without_empty_features(table: Table) -> Table | None:
 def _census_if_incomplete(table: Table) -> "Census | None":
     reader = table.reader
     assert reader is not None
-    if reader.bare:
+    if not reader.can_leave_rows_out:
         return None
     for cut in _probes(table):
         pieces = [np.asarray(source.array[cut]) for source in table.blocks.stages[0].inputs]
