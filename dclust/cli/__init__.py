@@ -13,7 +13,7 @@ import dclust
 from dclust.cli import following, report, running, stores
 from dclust.cli.statuses import exit_status_of
 from dclust.report.wording import printable
-from dclust.service.errors import explain
+from dclust.service.errors import RunStoppedError, explain
 
 app = typer.Typer(
     name="dclust",
@@ -63,7 +63,7 @@ def main() -> None:
     warnings.showwarning = _show_warning
     try:
         app(prog_name="dclust")
-    except Exception as error:
+    except (Exception, RunStoppedError) as error:
         if os.environ.get("DCLUST_TRACEBACK"):
             raise
         print(f"Error: {printable(explain(error))}", file=sys.stderr)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 DONE, FAILED, BAD_INPUT, BUSY, REJECTED = range(5)
 
 
-def exit_status_of(error: Exception) -> int:
+def exit_status_of(error: BaseException) -> int:
     return (
         BAD_INPUT if isinstance(error, InputError) else BUSY if isinstance(error, OutputBusyError) else FAILED
     )

@@ -6,8 +6,9 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from importlib import import_module
 from importlib.metadata import version
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -140,30 +141,32 @@ def check_cluster(client: "Client", wait_seconds: float = WAIT_SECONDS) -> None:
                 f"The cluster had no worker within {wait_seconds:g} s. Start one, or raise --wait."
             )
         time.sleep(0.1)
-    # Dask's own report works where dclust is absent, or too different to take our functions.
-    found = _answer(client, partial(_versions_on, client), wait_seconds)
-    here = _essentials(None)
-    for machine, there in found.items():
-        for name, ours in here.items():
-            if (theirs := _essentials(there)[name]) != ours:
-                has = f"{name} {theirs}" if theirs else f"no {name}"
-                raise ClusterError(
-                    f"The {machine} has {has}, but this process has {name} {ours}. Install that everywhere."
-                )
+    _require_same(client, "Python", "sys:hexversion", wait_seconds)
+    _require_same(client, "dclust", "dclust:__version__", wait_seconds)
 
 
-async def _versions_on(client: Any) -> dict[str, Any]:
-    request = {"op": "versions", "packages": ["dclust"]}
-    workers = await client.scheduler.broadcast(msg=request, on_error="ignore")
-    scheduler = await client.scheduler.versions(packages=["dclust"])
-    return {"scheduler": scheduler} | {f"worker {address}": found for address, found in workers.items()}
+def _require_same(client: "Client", name: str, attribute: str, wait_seconds: float) -> None:
+    """Asks for the version that is loaded, with a function that needs no dclust at the other end."""
 
+    async def ask() -> dict[str, Any]:
+        workers = await client.run(resolve_name, attribute, on_error="return")
+        try:
+            scheduler = await client.run_on_scheduler(resolve_name, attribute)
+        except ImportError as error:
+            scheduler = error
+        return {"scheduler": scheduler} | {f"worker {address}": found for address, found in workers.items()}
 
-def _essentials(report: dict[str, Any] | None) -> dict[str, str | None]:
-    from distributed.versions import get_versions
+    def release(found: Any) -> str:
+        if isinstance(found, Exception):
+            return f"no {name}"
+        return f"{name} {found >> 24}.{found >> 16 & 255}" if isinstance(found, int) else f"{name} {found}"
 
-    packages = (report or get_versions(packages=["dclust"]))["packages"]
-    return {"dclust": packages.get("dclust"), "Python": ".".join(packages["python"].split(".")[:2])}
+    ours = release(resolve_name(attribute))
+    for machine, found in _answer(client, ask, wait_seconds).items():
+        if not isinstance(found, OSError) and release(found) != ours:  # that is a worker on its way out
+            raise ClusterError(
+                f"The {machine} has {release(found)}, but this process has {ours}. Install that everywhere."
+            )
 
 
 def check_storage(client: "Client", store: str | None, run_location: str, wait_seconds: float) -> None:
@@ -193,6 +196,8 @@ async def _storage_fault(store: str | None, run_location: str) -> str | None:
 
 
 def _try_storage(store: str | None, run_location: str) -> str | None:
+    # The job's modules load here on all workers at once, rather than in the first task of each.
+    import_module("dclust.service.submission")
     folder, probe = folder_at(run_location), f"{TEMPORARY}{uuid4().hex}"
     try:
         if store is not None:

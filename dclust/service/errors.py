@@ -9,8 +9,8 @@ class RunCancelledError(RuntimeError):
     """Somebody asked the run to stop."""
 
 
-class RunStoppedError(RuntimeError):
-    """The system asked the process to end. The run can be resumed."""
+class RunStoppedError(BaseException):
+    """The system asked the process to end. Like KeyboardInterrupt, it must not be taken for a fault."""
 
 
 class RunTimeoutError(RuntimeError):
@@ -35,5 +35,5 @@ def explain(error: BaseException) -> str:
         return "The run was interrupted."
     if type(error).__name__ == "KilledWorker":  # importing distributed is slow
         return f"A task ended several workers in turn, most likely for lack of memory. {error}"
-    is_own = type(error).__module__.startswith("dclust.") or isinstance(error, OSError | SystemExit)
+    is_own = type(error).__module__.startswith("dclust.") or isinstance(error, OSError)
     return str(error) if is_own else f"{type(error).__name__}: {error}"

@@ -32,6 +32,7 @@ class Phase:
 class Projection:
     phases: list[Phase]
     resources: Resources  # with no more threads than memory allows
+    reserved_bytes: int  # of what could be kept, for the samples and models of the fits
     kept_bytes: int
     kept_share: float  # of the rows that the fit iterates over
     peak_bytes: int  # over all processes
@@ -40,6 +41,11 @@ class Projection:
     @property
     def passes(self) -> int:
         return sum(phase.cost.passes for phase in self.phases)
+
+
+def reserving(blocks: Blocks, n_bytes: int) -> Blocks:
+    """The same blocks, of which so many fewer bytes will be kept."""
+    return replace(blocks, kept=replace(blocks.kept, n_bytes=blocks.kept.n_bytes + n_bytes))
 
 
 def fits_whole(blocks: Blocks, available: Resources) -> bool:
@@ -66,26 +72,38 @@ def project(
     for phase in phases:
         _refuse_excess(phase, task_bytes(phase.least), available, on_cluster, table)
     if not on_cluster:
-        room = min(available.memory_each // task_bytes(phase.least) for phase in phases)
+        room = min((available.memory_each - p.least.driver_bytes) // task_bytes(p.least) for p in phases)
         available = replace(available, threads_each=max(1, min(available.threads_each, room)))
+    # Rows are kept in about half of what is free, so this sets all of the samples' memory aside.
+    reserved = max(phase.cost.driver_bytes for phase in phases) // 2
 
-    holds_raw = bool(steps) and n_before > 0 and fits_whole(raw, available)
-    kept_bytes = raw.layout.n_blocks * kept_block_bytes(raw) * holds_raw
-    n_kept = (
-        blocks_that_fit(replace(prepared, kept=replace(raw.kept, n_bytes=kept_bytes)), available) * iterates
-    )
-    n_kept *= not holds_raw or n_kept == raw.layout.n_blocks
-    kept_bytes += n_kept * kept_block_bytes(prepared)
-    share = 1.0 if holds_raw else n_kept / raw.layout.n_blocks
+    n_blocks = raw.layout.n_blocks
+    holds_raw = n_before > 0 and fits_whole(reserving(raw, reserved), available)
+    taken = reserved + holds_raw * n_blocks * kept_block_bytes(raw)
+    n_kept = blocks_that_fit(reserving(prepared, taken), available) if iterates else 0
+    if holds_raw and n_kept < n_blocks:
+        n_kept = 0
+    kept_bytes = holds_raw * n_blocks * raw.block_bytes + n_kept * _cached_block_bytes(prepared)
+    share = 1.0 if holds_raw else n_kept / n_blocks
 
-    busy = min(available.n_threads, raw.layout.n_blocks)
-    working = max(busy * task_bytes(p.cost) + p.cost.driver_bytes + p.cost.whole_bytes for p in phases)
+    busy = min(available.n_threads, n_blocks)
+    working = max(_working_bytes(busy * task_bytes(phase.cost), phase.cost) for phase in phases)
     peak_bytes = (available.n_processes + on_cluster) * PROCESS_BYTES + kept_bytes + working
     # The transforms' passes and the last one read the input itself, and all others the prepared rows.
     n_raw = sum(phase.cost.passes for phase in phases[:n_before]) + (n_before > 0)
     n_prepared = sum(phase.cost.passes for phase in phases) - n_raw
     reads = 1.0 if holds_raw else n_raw + share + (1 - share) * n_prepared
-    return Projection(phases, available, kept_bytes, share, peak_bytes, reads)
+    return Projection(phases, available, reserved, kept_bytes, share, peak_bytes, reads)
+
+
+def _cached_block_bytes(blocks: Blocks) -> int:
+    """A block's cache lies between next to nothing and its allowance, depending on the clusters."""
+    return (blocks.block_bytes + kept_block_bytes(blocks)) // 2
+
+
+def _working_bytes(tasks_bytes: int, cost: Cost) -> int:
+    """Samples are gathered while tasks run, but copied and searched only between passes."""
+    return max(tasks_bytes + cost.driver_bytes // 2, cost.driver_bytes + cost.whole_bytes)
 
 
 def _fitting_phases(blocks: Blocks, steps: list[PlannedStep], rivals: list[PlannedStep]) -> list[Phase]:

@@ -16,7 +16,7 @@ from dclust.service.errors import OutputBusyError
 from dclust.service.jobfile import JobSource, load_job
 from dclust.service.lock import Lock, lock_of
 from dclust.service.output import CANCEL, RESULT, Output
-from dclust.service.plan import make_plan
+from dclust.service.plan import Plan, make_plan
 from dclust.service.record import Run, now
 from dclust.service.runner import conduct, refusals_recorded
 from dclust.service.steps import plan_steps
@@ -81,9 +81,9 @@ def _hand_over(future: Any, lock: Lock) -> None:
 
 def drive_submitted(location: str, run_id: str, submission: str, wait: float) -> None:
     """Runs on a worker. Its arguments are plain data, and its only answer is what it stores."""
-    from distributed import Client, get_worker, secede
+    from distributed import secede
 
-    worker, output = get_worker(), Output.at(location)
+    output = Output.at(location)
     secede()
     run = output.read(run_id)
     # A copy that is no longer wanted must not so much as touch the lock.
@@ -94,16 +94,7 @@ def drive_submitted(location: str, run_id: str, submission: str, wait: float) ->
         run = next(output.runs(), None)
         if run is None or run.submission != submission or not _is_to_run(run, output):
             return
-        # Results come through the scheduler: a direct request to a frozen worker would never end.
-        client = Client(
-            worker.scheduler.address,
-            security=worker.security,
-            name="worker",
-            set_as_default=False,
-            direct_to_workers=False,
-        )
-        with client, using(client=client):
-            _drive(run, output, lock, wait)
+        _drive(run, output, lock, wait)
 
 
 def _is_to_run(run: Run, output: Output) -> bool:
@@ -120,19 +111,39 @@ def _is_to_run(run: Run, output: Output) -> bool:
 def _drive(run: Run, output: Output, lock: Lock, wait: float) -> None:
     if run.status == "running":
         run.interruptions.append("The driver's worker was lost.")
-    try:
-        plan = make_plan(load_job(run.job))
-        fingerprint, model_run = (
-            plan.table.fingerprint(),
-            plan.saved_model.run_id if plan.saved_model else run.model_run,
-        )
-        is_same = (fingerprint, model_run) == (run.input_fingerprint, run.model_run)
-        # Tasks of the earlier driver might still write blocks of the earlier input.
-        if not is_same and run.status == "running" and RESULT in output.folder_of(run.run_id).names():
-            raise InputChangedError("The input changed while the result was half written. Run the job again.")
-    except Exception as error:
-        run.fail(error)
-        output.write(run)
-        return
-    run.input_fingerprint, run.model_run, run.versions = fingerprint, model_run, versions()
-    conduct(plan, run, lock, Display(), wait, check_workers=False)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(using(client=stack.enter_context(_own_client())))
+            plan = _plan_again(run, output)
+        except Exception as error:
+            run.fail(error)
+            output.write(run)
+            return
+        conduct(plan, run, lock, Display(), wait, check_workers=False)
+
+
+def _own_client() -> "Client":
+    """The worker's shared client asks other workers directly, and would wait for ever on a frozen one."""
+    from distributed import Client, get_worker
+
+    worker = get_worker()
+    # By this name, a client presents the worker's certificate.
+    return Client(
+        worker.scheduler.address,
+        security=worker.security,
+        name="worker",
+        set_as_default=False,
+        direct_to_workers=False,
+    )
+
+
+def _plan_again(run: Run, output: Output) -> Plan:
+    """The input may have grown since the job was submitted."""
+    plan = make_plan(load_job(run.job))
+    found = plan.table.fingerprint(), plan.saved_model.run_id if plan.saved_model else run.model_run
+    is_writing = run.status == "running" and RESULT in output.folder_of(run.run_id).names()
+    # Tasks of the earlier driver might still write blocks of the earlier input.
+    if is_writing and found != (run.input_fingerprint, run.model_run):
+        raise InputChangedError("The input changed while the result was half written. Run the job again.")
+    (run.input_fingerprint, run.model_run), run.versions = found, versions()
+    return plan

@@ -13,7 +13,7 @@ from dclust.data.writing import ResultWriter
 from dclust.engine.block import Block, Output
 from dclust.engine.driver import drive
 from dclust.engine.memory import keep
-from dclust.engine.passes import reduce, together
+from dclust.engine.passes import together
 from dclust.errors import InputError
 from dclust.metrics.scoring import Scores, Scoring
 from dclust.service import nightly
@@ -21,13 +21,14 @@ from dclust.service.fitting import Fitted, entry, fit_steps
 from dclust.service.labelling import result_outputs, rival_column, with_input, with_labels, write_and_collect
 from dclust.service.model import Model
 from dclust.service.monitor import Monitor
+from dclust.service.naming import name_clusters
 from dclust.service.outcome import Outcome, describe
 from dclust.service.output import MODEL, RESULT
 from dclust.service.plan import Plan
 from dclust.service.retries import retrying
 from dclust.service.sketching import report_collectors
 from dclust.service.steps import use_of
-from dclust.service.totals import Totals, count_outliers, exemplars_of, means_of, totals_of
+from dclust.service.totals import Totals, count_outliers, exemplars_of, totals_of
 
 
 def carry_out(plan: Plan, previous: Model | None, monitor: Monitor) -> Outcome:
@@ -38,7 +39,7 @@ def carry_out(plan: Plan, previous: Model | None, monitor: Monitor) -> Outcome:
     first, *later = table.blocks.stages
     raw = replace(table.blocks, stages=(replace(first, function=partial(retrying, first.function)), *later))
     if saved is None:
-        fitted, matching = _name_clusters(fit_steps(plan, table, raw, previous, monitor), previous, monitor)
+        fitted, matching = name_clusters(fit_steps(plan, table, raw, previous, monitor), previous, monitor)
     else:
         steps = [entry(use_of(step), step) | {"seconds": 0.0} for step in saved.steps]
         fitted, matching = Fitted(saved, raw, saved.prepared(raw), False, steps, [], []), None
@@ -52,41 +53,6 @@ def carry_out(plan: Plan, previous: Model | None, monitor: Monitor) -> Outcome:
     if previous is not None and matching is not None:
         run.drift = nightly.drift(model, previous, matching)
     return outcome
-
-
-def _name_clusters(fitted: Fitted, previous: Model | None, monitor: Monitor) -> tuple[Fitted, Any]:
-    """Give the clusters their ids, and centres if they have none. Either takes one pass, which they share."""
-    model, run = fitted.model, monitor.run
-    if model.clusterer is None:
-        return fitted, None
-    n_clusters, dtype = model.clusterer.n_clusters_, fitted.prepared.dtype
-    blocks, order = fitted.prepared, None
-    wanted: dict[str, Any] = {}
-    if "distance" not in model.clusterer.outputs(dtype):
-        wanted["means"] = partial(means_of, n_clusters)
-    if previous is not None and previous.clusterer is not None:
-        order = nightly.feature_order(previous, model)
-        if order is None or "labels" not in previous.clusterer.outputs(dtype):
-            monitor.warn(
-                "The last model cannot label this input, whose features differ. All clusters get new ids."
-            )
-        else:
-            blocks = with_input(nightly.with_previous_labels(fitted.raw, previous, order), fitted)
-            wanted["overlap"] = partial(nightly.overlap_of, n_clusters)
-    found: dict[str, Any] = {}
-    if wanted:
-        monitor.begin("survey")
-        blocks = model.clusterer.labelled(blocks, training=True)
-        found = dict(zip(wanted, drive(together(reduce(blocks, f) for f in wanted.values())), strict=True))
-
-    matching = nightly.Matching(np.full(n_clusters, -1), 1.0)
-    ids = np.arange(n_clusters, dtype=np.int32)
-    if previous is not None and previous.clusterer is not None:
-        if order is not None and "overlap" in found:
-            matching = nightly.match_clusters(found["overlap"], previous, order)
-        ids = nightly.assign_ids(matching.earlier, previous.cluster_ids, run.next_cluster_id)
-    model = replace(model, cluster_ids=ids, member_means=found["means"].values if "means" in found else None)
-    return replace(fitted, model=model), matching if previous and previous.clusterer else None
 
 
 def _write_result(plan: Plan, table: Table, fitted: Fitted, monitor: Monitor) -> Outcome:

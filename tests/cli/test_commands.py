@@ -54,7 +54,7 @@ def test_the_demo_and_the_commands_that_follow_it(dclust):
     status, summary, log = dclust("run", "jobs/digits.toml")
     assert status == 0
     assert "21 components" in summary
-    assert Path(summary.split()[-1]).samefile("out/digits/latest/result.zarr")
+    assert str(Path("out/digits/latest/result.zarr").resolve()) in summary
     assert "fit kmeans" in log
     assert "fit kmeans" in dclust("logs", "out/digits")[1]
     (listed,) = json.loads(dclust("runs", "out/digits", "--json")[1])
@@ -112,3 +112,19 @@ def test_a_terminal_gets_a_bar_and_the_summary(dclust):
     os.close(ours)
     os.close(theirs)
     assert "\N{BOX DRAWINGS HEAVY HORIZONTAL}".encode() in shown
+
+
+def test_four_algorithms_on_the_digits_score_as_in_scikit_learn(dclust):
+    status, summary, _ = dclust("run", "jobs/digits_compare.toml")
+    header, *rows = (line.split() for line in summary.splitlines()[-5:])
+    table = {row[0]: dict(zip(header[1:], map(float, row[1:]), strict=True)) for row in rows}
+    assert (status, table["affinity_propagation"]["clusters"]) == (0, 103)
+    expected = {
+        "kmeans": (0.667, 0.182),
+        "affinity_propagation": (0.175, 0.115),
+        "spectral": (0.757, 0.183),
+        "agglomerative": (0.794, 0.178),
+    }
+    for use, scores in expected.items():
+        tolerance = 0.02 if use in ("kmeans", "spectral") else 0.001
+        assert (table[use]["adjusted_rand"], table[use]["silhouette"]) == pytest.approx(scores, abs=tolerance)

@@ -1,4 +1,5 @@
 import json
+import time
 from collections import Counter
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.datasets import load_digits
 import dclust
 from dclust.data import objects
 from dclust.engine import layout
+from dclust.service.cluster import check_storage
 from dclust.service.display import Display
 from dclust.service.jobfile import load_job
 from dclust.service.plan import make_plan
@@ -255,6 +257,10 @@ def test_labels_are_the_same_on_threads_and_on_a_cluster(write_store, job, outpu
     here = dclust.run(wanted)
     with Client(cluster, set_as_default=False) as client:
         there = dclust.run(wanted, client=client)
+        deadline = time.monotonic() + 30
+        while cluster.scheduler.tasks:  # nothing stays behind for the next job
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
     assert here.metrics == there.metrics
     xr.testing.assert_identical(dclust.open_result(here.path), dclust.open_result(there.path))
     assert dclust.open_result(output)["labels"].data.numblocks == (72,)
@@ -271,3 +277,16 @@ def test_rows_without_a_logarithm_are_counted_apart_from_missing_ones(blobs, wri
         "7 rows have a value with no logarithm"
     ]
     assert_array_equal(np.flatnonzero(dclust.open_result(output)["labels"] == -2), [*range(7), 50])
+
+
+def test_workers_that_differ_or_cannot_reach_the_storage_are_refused(
+    blobs, write_store, job, client, monkeypatch, output
+):
+    store = write_store(blobs(50, 50, 50)[0])
+    with pytest.raises(dclust.ClusterError, match="does not see"):
+        check_storage(client, store, str(output), 60)
+    with pytest.raises(dclust.ClusterError, match="cannot read the input"):
+        check_storage(client, f"{store}.absent", str(output), 60)
+    monkeypatch.setattr(dclust, "__version__", "9.9")
+    with pytest.raises(dclust.ClusterError, match=r"has dclust 0.*this process has dclust 9\.9"):
+        dclust.run(job())
