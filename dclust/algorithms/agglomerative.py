@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from dclust.algorithms.gathered import Demand, Landmarks, Solution
+from dclust.algorithms.demand import Demand
+from dclust.algorithms.gathered import Landmarks, Solution
 from dclust.algorithms.linkage import Linkage, link_distances, link_rows, linkage_demand
 from dclust.algorithms.metric_clusterer import MetricClusterer, symmetric_copy
 from dclust.algorithms.parameters import Count, NonNegative, Seed

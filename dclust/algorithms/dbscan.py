@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 
 import numpy as np
 
+from dclust.algorithms.demand import Demand
 from dclust.algorithms.density import MOST_CONNECTING_THREADS, Cores, cluster_matrix, cluster_rows
-from dclust.algorithms.gathered import Demand, Landmarks, Solution
+from dclust.algorithms.gathered import Landmarks, Solution
 from dclust.algorithms.metric_clusterer import MetricClusterer, require_non_negative
 from dclust.algorithms.neighbours import pair_seconds
 from dclust.algorithms.parameters import Count, Positive, Range, Seed

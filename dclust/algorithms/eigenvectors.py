@@ -28,7 +28,7 @@ _MAX_ROUNDS = 200
 _GAIN = 12
 _FIRST_DEGREE, _MAX_DEGREE = 12, 150
 # In products with a block, as measured.
-_DENSE_SOLVE_COST, _SPARSE_SOLVE_COST = 4, 20
+_DENSE_SOLVE_COST, _SPARSE_SOLVE_COST = 3, 20
 _SHIFT = 1e-11
 ROUNDING = 1e-13
 
@@ -68,18 +68,19 @@ def _iterate(matrix: Matrix, vectors: np.ndarray, count: int, tol: float) -> Eig
         excess = residuals[:count].max() / max(tol * gaps[-1], ROUNDING)
         if excess <= 1:
             break
-        if solve is None:
-            # A block within one cluster of eigenvalues has no gap of its own to work with.
-            cutoff = min(max(gaps[-1], 1.2 * gaps[count - 1], ROUNDING), 1.9)
-            needed = np.log(4 * excess) / _growth(gaps[count - 1], cutoff)
-            spent, degree = spent + degree, int(np.ceil(min(needed, _GAIN / _growth(0, cutoff), _MAX_DEGREE)))
-            # The gaps only shrink from round to round, so what is needed is an underestimate.
-            n_solves = np.log(4 * excess) / np.log(
-                max((cutoff + _SHIFT) / (abs(gaps[count - 1]) + _SHIFT), 1.2)
-            )
-            saved = spent + 2 * needed - n_solves * (_DENSE_SOLVE_COST if is_dense else _SPARSE_SOLVE_COST)
-            if saved > 0 and saved > factorising_cost():
-                solve = _dense_solver(matrix) if is_dense else _sparse_solver(matrix)
+        if solve is not None:
+            continue
+        # A block within one cluster of eigenvalues has no gap of its own to work with.
+        wanted, to_gain = abs(gaps[count - 1]), np.log(4 * excess)
+        cutoff = min(max(gaps[-1], 1.2 * wanted, ROUNDING), 1.9)
+        n_products = to_gain / _growth(wanted, cutoff)
+        n_solves = to_gain / np.log(max((cutoff + _SHIFT) / (wanted + _SHIFT), 1.2))
+        spent += degree
+        degree = int(np.ceil(min(n_products, _GAIN / _growth(0, cutoff), spent, _MAX_DEGREE)))
+        # The gaps only shrink from round to round, so the products still needed are an underestimate.
+        saved = spent + 2 * n_products - n_solves * (_DENSE_SOLVE_COST if is_dense else _SPARSE_SOLVE_COST)
+        if saved > 0 and saved > factorising_cost():
+            solve = _dense_solver(matrix) if is_dense else _sparse_solver(matrix)
     return Eigenpairs(gaps, vectors[:, :count], bool(excess <= 1))
 
 
@@ -88,7 +89,7 @@ def _factorising_cost(matrix: Matrix) -> float:
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     if isinstance(matrix, np.ndarray):
-        return len(matrix) / 100
+        return len(matrix) / 150
     places = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
     bandwidth = float((places.repeat(np.diff(matrix.indptr)) - places[matrix.indices]).max())
     return 150 + 0.04 * bandwidth**3 / matrix.nnz

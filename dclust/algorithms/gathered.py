@@ -5,25 +5,23 @@ worker. It declares the parameters `n_landmarks` and `random_state`, or else has
 """
 
 import warnings
-from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import ceil
 from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from dask.utils import format_bytes
 from sklearn.utils import Tags
 
 from dclust.algorithms.base import Clusterer, Cost, Estimator, Transformer
 from dclust.algorithms.coreset import require_rows
+from dclust.algorithms.demand import Demand, most_rows
 from dclust.algorithms.landmarks import find_landmarks, landmark_cost, seeding_seconds
 from dclust.algorithms.neighbours import NeighbourIndex, tree_is_faster
 from dclust.algorithms.parameters import MAX_CLUSTERS, Range, generator
 from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
-from dclust.engine.context import Resources, resources
+from dclust.engine.context import resources
 from dclust.engine.graphs import client_for, map_rows
 from dclust.engine.passes import Fit, count_rows, run_whole
 from dclust.errors import DclustWarning, InputError
@@ -31,20 +29,7 @@ from dclust.kernels.nearest import Centres
 
 Landmarks = Annotated[int, Range(2, MAX_CLUSTERS)] | None
 
-MAX_HOURS = 2
 _SUGGESTED_LANDMARKS = 2000
-
-
-@dataclass(frozen=True)
-class Demand:
-    """What `_solve` needs beyond the rows themselves. Times are rough, and for one recent core."""
-
-    n_bytes: float
-    serial_seconds: float = 0
-    threaded_seconds: float = 0
-
-    def hours(self, n_threads: int) -> float:
-        return (self.serial_seconds + self.threaded_seconds / n_threads) / 3600
 
 
 @dataclass(frozen=True)
@@ -67,6 +52,7 @@ class Gathered(Estimator):
     point_values_: np.ndarray
 
     def _demand(self, n_rows: int, n_features: int, dtype: np.dtype) -> Demand:
+        """What `_solve` needs beyond the rows themselves."""
         raise NotImplementedError
 
     def _solve(self, rows: np.ndarray, weights: np.ndarray | None, seed: int) -> Solution:
@@ -137,25 +123,18 @@ class Gathered(Estimator):
     def _takes_landmarks(self) -> bool:
         return not self._is_precomputed() and "n_landmarks" in self.get_params(deep=False)
 
-    def _excess(self, n_rows: int, blocks: Blocks, available: Resources) -> str:
-        """In words, what this many rows would need beyond the limits. Empty when they are within them."""
-        n_bytes = self._whole_bytes(n_rows, blocks.n_features, blocks.dtype)
-        hours = self._demand(n_rows, blocks.n_features, blocks.dtype).hours(available.threads_each)
-        if n_rows < blocks.layout.n_rows and self._takes_landmarks():
-            hours += seeding_seconds(n_rows, blocks.n_features) / 3600
-        needs = []
-        if n_bytes > available.memory_each:
-            free = format_bytes(available.memory_each)
-            needs.append(f"{format_bytes(n_bytes)} of memory in one process ({free} is available)")
-        if hours > MAX_HOURS:
-            needs.append(f"about {ceil(hours):,} hours (the limit is {MAX_HOURS})")
-        return " and ".join(needs)
+    def _whole_demand(self, blocks: Blocks, n_rows: int) -> Demand:
+        n_features, dtype = blocks.n_features, blocks.dtype
+        own = self._demand(n_rows, n_features, dtype)
+        as_landmarks = n_rows < blocks.layout.n_rows and self._takes_landmarks()
+        serial = own.serial_seconds + as_landmarks * seeding_seconds(n_rows, n_features)
+        return Demand(self._whole_bytes(n_rows, n_features, dtype), serial, own.threaded_seconds)
 
     def _check_feasible(self, n_rows: int, blocks: Blocks) -> None:
-        available = resources(client_for(blocks))
-        if not (excess := self._excess(n_rows, blocks, available)):
+        available, demand = resources(client_for(blocks)), partial(self._whole_demand, blocks)
+        if not (excess := demand(n_rows).excess(available)):
             return
-        most = bisect_left(range(1, n_rows), True, key=lambda n: bool(self._excess(n, blocks, available)))
+        most = most_rows(demand, n_rows, available)
         if most < 2 or not self._takes_landmarks():
             remedy = f"Select at most {most:,} rows, or allow more memory."
         else:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from dclust.algorithms.gathered import Demand
+from dclust.algorithms.demand import Demand
 from dclust.algorithms.linkage_rounds import boruvka_tree, nearest_partners, ward_rounds
 from dclust.algorithms.linkage_steps import (
     CentroidClusters,

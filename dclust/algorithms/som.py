@@ -9,7 +9,7 @@ from dask.utils import format_bytes
 
 from dclust.algorithms.base import Cost
 from dclust.algorithms.centre_model import CentreModel, given_centres
-from dclust.algorithms.gathered import MAX_HOURS
+from dclust.algorithms.demand import MAX_HOURS
 from dclust.algorithms.lattice import Lattice
 from dclust.algorithms.neighbours import NeighbourIndex
 from dclust.algorithms.parameters import Count, Range, Seed, generator

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from dclust.algorithms.affinities import gaussian_graph, neighbour_graph
+from dclust.algorithms.demand import Demand
 from dclust.algorithms.eigenvectors import ROUNDING, Eigenpairs, block_width, leading_eigenpairs
-from dclust.algorithms.gathered import Demand, GatheredClusterer, Landmarks, Solution
+from dclust.algorithms.gathered import GatheredClusterer, Landmarks, Solution
 from dclust.algorithms.kmeans import KMeans
 from dclust.algorithms.metric_clusterer import symmetric_copy
 from dclust.algorithms.neighbours import pair_seconds, search_seconds

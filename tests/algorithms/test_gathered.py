@@ -7,7 +7,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from dclust import DclustWarning, InputError, Table
-from dclust.algorithms.gathered import Demand, GatheredClusterer, GatheredTransformer, Landmarks, Solution
+from dclust.algorithms.demand import Demand
+from dclust.algorithms.gathered import GatheredClusterer, GatheredTransformer, Landmarks, Solution
 from dclust.data.arrays import as_table
 from dclust.engine.context import using
 
