@@ -25,11 +25,12 @@ from dclust.engine.passes import Fit
 from dclust.engine.sampling import Sample, draw_sample, largest_sample
 from dclust.kernels.nearest import Centres, distances_to
 
-_FIRST_ROUND_BATCHES = 64
+_FIRST_ROUND_BATCHES = 128
 _ROUND_GROWTH = 4
 _TYPICAL_ROUNDS = 3
 # Batches over which the inertia is smoothed. A window that grew with the data would delay the stop.
 _SMOOTHING_BATCHES = 16
+_LEAST_STEPS = 64
 # In a fit, step t weighs as t to this power. A plain mean never forgets the poor early assignments:
 # on overlapping clusters it was 1.5% worse after the same steps.
 _FORGETTING = 4
@@ -92,7 +93,9 @@ class MiniBatchKMeans(BaseKMeans):
         centres = self._start(sample, n_rows, rng)
         steps_per_epoch = -(-n_rows // self._batch_rows)
         progress = _Progress(
-            self.max_no_improvement, min(1, 2 / min(steps_per_epoch + 1, _SMOOTHING_BATCHES))
+            self.max_no_improvement,
+            min(steps_per_epoch, _SMOOTHING_BATCHES),
+            min(steps_per_epoch, _LEAST_STEPS),
         )
         least_movement = self.tol and self.tol * float(sample.rows.var(axis=0, dtype=np.float64).mean())
         self.converged_ = False
@@ -225,17 +228,19 @@ class MiniBatchKMeans(BaseKMeans):
 @dataclass
 class _Progress:
     patience: int | None
-    rate: float
-    smoothed: float = np.nan
+    window: int
+    least_steps: int  # a batch's inertia is noisy, and an early lucky one would end the fit
+    n_steps: int = 0
+    smoothed: float = 0.0
     lowest: float = np.inf
     since_lowest: int = 0
 
     def has_stalled(self, inertia: float) -> bool:
-        self.smoothed = (
-            inertia if np.isnan(self.smoothed) else self.smoothed + self.rate * (inertia - self.smoothed)
-        )
-        self.since_lowest = 0 if self.smoothed < self.lowest else self.since_lowest + 1
-        self.lowest = min(self.lowest, self.smoothed)
+        self.n_steps += 1
+        self.smoothed += (inertia - self.smoothed) / min(self.n_steps, self.window)
+        if self.n_steps >= self.least_steps:
+            self.since_lowest = 0 if self.smoothed < self.lowest else self.since_lowest + 1
+            self.lowest = min(self.lowest, self.smoothed)
         return self.patience is not None and self.since_lowest >= self.patience
 
 

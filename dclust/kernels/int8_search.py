@@ -34,7 +34,7 @@ from dclust.kernels.simd import (
 from dclust.kernels.tile import GROUP, Frame, squared_distance
 from dclust.kernels.tile_search import DOWN, TINY, UP
 
-_BATCH_BYTES = 2**19
+_BATCH_BYTES = 2**17  # of codes
 _HUGE = np.float32(1e30)
 # Covers the float32 arithmetic that turns a product into a bound.
 _SLACK = 2.0**-19
@@ -44,8 +44,10 @@ STEP, SUM, NORM, ERROR = range(4)
 
 class Bounds(NamedTuple):
     labels: np.ndarray
+    own: np.ndarray  # the squared distance to the row's centre, or NaN if that has moved since
+    reach: np.ndarray  # a bound from above on that distance, in the frame's units as all bounds are
     bounds: np.ndarray  # (groups, rows): on the distance to every centre of the group but the row's own
-    codes: np.ndarray  # (rows, padded features) int8
+    codes: np.ndarray  # (rows, padded features / 4): four int8 to an int32
     facts: np.ndarray  # (rows, 4): STEP, SUM, NORM, ERROR
 
 
@@ -56,7 +58,9 @@ class Coded(NamedTuple):
     facts: np.ndarray  # (panels, 4, PANEL): -2 step, squared norm, -2 norm, -2 error
     order: np.ndarray
     group_of: np.ndarray
+    moved: np.ndarray
     group_moved: np.ndarray
+    negligible: float  # a move that is not worth measuring the centre's rows again for
     panels_per_group: int
     scale: float
 
@@ -86,6 +90,7 @@ class Int8Search:
         per_group = -(-n_panels // max(1, n_features // 4))
         group_of = np.empty(n_centres, np.int64)
         group_of[order] = np.arange(n_centres) // (per_group * PANEL)
+        moved = moved * frame.scale * UP
         group_moved = np.maximum.reduceat(moved[order], np.arange(0, n_centres, per_group * PANEL))
         with np.errstate(over="ignore"):
             self._coded = Coded(
@@ -93,7 +98,9 @@ class Int8Search:
                 np.ascontiguousarray(terms[:, slots].transpose(1, 0, 2), np.float32),
                 order,
                 group_of,
-                (group_moved * frame.scale * UP).astype(np.float32),
+                moved.astype(np.float32),
+                group_moved.astype(np.float32),
+                float(group_moved.mean()) / 8,
                 per_group,
                 frame.scale,
             )
@@ -101,18 +108,16 @@ class Int8Search:
     def assign(self, rows: np.ndarray, state: Bounds | None, tally: Tally) -> Bounds:
         """`state` is what the search before the centres' last move returned. It is updated in place."""
         if state is None:
-            bounds = np.zeros((len(self._coded.group_moved), len(rows)), np.float32)
-            state = Bounds(np.full(len(rows), -1, np.int32), bounds, *_encode(rows, self._frame, ROW_LEVELS))
-        _assign(
-            rows,
-            self._centres,
-            self._coded,
-            state.labels,
-            state.bounds,
-            state.codes.view(np.int32),
-            state.facts,
-            tally,
-        )
+            codes, facts = _encode(rows, self._frame, ROW_LEVELS)
+            state = Bounds(
+                np.full(len(rows), -1, np.int32),
+                np.full(len(rows), np.inf),
+                np.full(len(rows), np.inf, np.float32),
+                np.zeros((len(self._coded.group_moved), len(rows)), np.float32),
+                codes.view(np.int32),
+                facts,
+            )
+        _assign(rows, self._centres, self._coded, state, tally)
         return state
 
 
@@ -152,67 +157,84 @@ def _in_frame(squared: float, scale: float) -> np.float32:
     return np.float32(min(np.sqrt(squared) * scale, _HUGE))
 
 
-@kernel
-def _assign(
-    rows: np.ndarray,
-    centres: np.ndarray,
-    coded: Coded,
-    labels: np.ndarray,
-    bounds: np.ndarray,
-    codes: np.ndarray,
-    facts: np.ndarray,
-    tally: Tally,
+@inlined
+def _measure_own(rows: np.ndarray, row: int, centres: np.ndarray, coded: Coded, state: Bounds) -> None:
+    state.own[row] = squared_distance(rows, row, centres, state.labels[row])
+    state.reach[row] = _in_frame(state.own[row], coded.scale) * UP
+
+
+@inlined
+def _loosen(
+    rows: np.ndarray, first: int, stop: int, centres: np.ndarray, coded: Coded, state: Bounds
 ) -> None:
-    batch_rows = max(64, _BATCH_BYTES // (5 * rows.shape[1]))
-    best, reach = np.empty(batch_rows), np.empty(batch_rows, np.float32)
+    """Allow for the centres' last move."""
+    for row in range(first, stop):
+        label = state.labels[row]
+        if label >= 0 and coded.moved[label] > 0:
+            state.own[row] = np.nan
+            state.reach[row] = (state.reach[row] + coded.moved[label]) * UP
+            if coded.moved[label] > coded.negligible:
+                _measure_own(rows, row, centres, coded, state)
+    for group in range(len(state.bounds)):
+        for place in range(np.uint64(first), np.uint64(stop)):
+            state.bounds[group, place] = state.bounds[group, place] * DOWN - coded.group_moved[group]
+
+
+@inlined
+def _list_due(first: int, stop: int, group: int, state: Bounds, due: np.ndarray) -> int:
+    """The rows for which a group may hold a nearer centre. Their bounds on it start afresh."""
+    n_due = 0
+    for place in range(np.uint64(first), np.uint64(stop)):
+        due[np.uint64(n_due)] = place
+        n_due += not state.bounds[group, place] > state.reach[place]
+    for number in range(n_due):
+        state.bounds[group, due[number]] = _HUGE
+    for number in range(n_due, n_due + GROUP):
+        due[number] = first
+    return n_due
+
+
+@inlined
+def _challenge(
+    rows: np.ndarray, row: int, centres: np.ndarray, rival: int, coded: Coded, state: Bounds
+) -> None:
+    """Give the row to the nearer of its centre and a rival. The loser goes under its group's bound."""
+    label = state.labels[row]
+    if np.isnan(state.own[row]):
+        _measure_own(rows, row, centres, coded, state)
+    squared = squared_distance(rows, row, centres, rival)
+    if label < 0 or (squared, rival) < (state.own[row], label):
+        state.labels[row], rival = rival, label
+        state.own[row], squared = squared, state.own[row]
+        state.reach[row] = _in_frame(state.own[row], coded.scale) * UP
+    if rival >= 0:
+        home = coded.group_of[rival]
+        state.bounds[home, row] = min(state.bounds[home, row], _in_frame(squared, coded.scale))
+
+
+@kernel
+def _assign(rows: np.ndarray, centres: np.ndarray, coded: Coded, state: Bounds, tally: Tally) -> None:
+    batch_rows = max(128, _BATCH_BYTES // state.codes.shape[1] // 4)
     due = np.empty(batch_rows + GROUP, np.int64)
     raw = np.empty((GROUP, PANEL), np.int32)
     for first in range(0, len(rows), batch_rows):
-        stop = min(first + batch_rows, len(rows))
-        for row in range(first, stop):
-            best[row - first] = (
-                np.inf if labels[row] < 0 else squared_distance(rows, row, centres, labels[row])
-            )
-            reach[row - first] = _in_frame(best[row - first], coded.scale) * UP
-        for group in range(len(bounds)):
-            for place in range(np.uint64(first), np.uint64(stop)):
-                bounds[group, place] = bounds[group, place] * DOWN - coded.group_moved[group]
-
-        for group in range(len(bounds)):
-            n_due = 0
-            for place in range(np.uint64(first), np.uint64(stop)):
-                due[np.uint64(n_due)] = place
-                n_due += not bounds[group, place] > reach[place - np.uint64(first)]
-            for number in range(n_due):
-                bounds[group, due[number]] = _HUGE
-            for number in range(n_due, n_due + GROUP):
-                due[number] = first
-
-            for panel in range(
-                group * coded.panels_per_group, min((group + 1) * coded.panels_per_group, len(coded.panels))
-            ):
-                for start in range(0, n_due, GROUP):
-                    products(coded.panels, panel, codes, due, start, raw)
-                    for member in range(min(GROUP, n_due - start)):
-                        row = due[start + member]
-                        lower = _lower_bounds(raw, member, facts, row, coded.facts, panel)
-                        least = smallest(lower)
-                        while least < np.inf and np.sqrt(least) <= reach[row - first]:
-                            lane = lowest_bit(bits(lower == least))
-                            lower = where(load(_LANE_NUMBERS, 0) == lane, np.inf, lower)
-                            least = smallest(lower)
-                            if panel * PANEL + lane >= len(centres):
-                                continue
-                            rival, own = coded.order[panel * PANEL + lane], labels[row]
-                            if rival == own:
-                                continue
-                            squared = squared_distance(rows, row, centres, rival)
-                            if own < 0 or (squared, rival) < (best[row - first], own):
-                                labels[row], rival = rival, own
-                                best[row - first], squared = squared, best[row - first]
-                                reach[row - first] = _in_frame(best[row - first], coded.scale) * UP
-                            if rival >= 0:
-                                home = coded.group_of[rival]
-                                bounds[home, row] = min(bounds[home, row], _in_frame(squared, coded.scale))
-                        bounds[group, row] = min(bounds[group, row], np.sqrt(least))
-        add_rows(rows, first, stop, labels, centres, tally)
+        stop, n_due = min(first + batch_rows, len(rows)), 0
+        _loosen(rows, first, stop, centres, coded, state)
+        for panel in range(len(coded.panels)):
+            group = panel // coded.panels_per_group
+            if panel % coded.panels_per_group == 0:
+                n_due = _list_due(first, stop, group, state, due)
+            for start in range(0, n_due, GROUP):
+                products(coded.panels, panel, state.codes, due, start, raw)
+                for member in range(min(GROUP, n_due - start)):
+                    row = np.uint64(due[np.uint64(start + member)])
+                    lower = _lower_bounds(raw, member, state.facts, row, coded.facts, panel)
+                    least = smallest(lower)
+                    while least < np.inf and np.sqrt(least) <= state.reach[row]:
+                        lane = lowest_bit(bits(lower == least))
+                        lower = where(load(_LANE_NUMBERS, 0) == lane, np.inf, lower)
+                        least, slot = smallest(lower), panel * PANEL + lane
+                        if slot < len(centres) and coded.order[slot] != state.labels[row]:
+                            _challenge(rows, np.int64(row), centres, coded.order[slot], coded, state)
+                    state.bounds[group, row] = min(state.bounds[group, row], np.sqrt(least))
+        add_rows(rows, first, stop, state.labels, centres, tally)
