@@ -52,6 +52,7 @@ def create_array(
 ) -> Any:
     """Every chunk is written and has a checksum, so that a lost or damaged one is never taken for data."""
     from zarr.codecs import BloscCodec, Crc32cCodec
+    from zarr.errors import ContainsArrayError
 
     dtype = np.dtype(dtype)
     if chunks is None:
@@ -60,16 +61,22 @@ def create_array(
             if prod(shape) > 2**20
             else shape
         )
-    return group.create_array(
-        name,
-        shape=tuple(shape),
-        dtype=str if dtype.kind in "OTU" else dtype,
-        chunks=tuple(max(1, size) for size in chunks),
-        dimension_names=tuple(dims),
-        compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
-        config={"write_empty_chunks": True},
-        **more,
-    )
+    try:
+        return group.create_array(
+            name,
+            shape=tuple(shape),
+            dtype=str if dtype.kind in "OTU" else dtype,
+            chunks=tuple(max(1, size) for size in chunks),
+            dimension_names=tuple(dims),
+            compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
+            config={"write_empty_chunks": True},
+            **more,
+        )
+    except ContainsArrayError:
+        # An earlier attempt made it. It is written over and never deleted, because attempts may overlap.
+        if (earlier := group[name]).shape != tuple(shape):
+            raise
+        return earlier.with_config({"write_empty_chunks": True})
 
 
 def put_array(group: Any, name: str, dims: Sequence[str], values: Any, **attributes: Any) -> None:

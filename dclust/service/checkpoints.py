@@ -33,6 +33,9 @@ class Checkpoints:
         """`key` stands for all that the answers depend on."""
         self.run_folder = run_folder
         self.folder = folder = run_folder / CHECKPOINTS / key
+        # The result may be written afresh now, and they would vouch for its blocks.
+        for other in set((run_folder / CHECKPOINTS).names()) - {key}:
+            (run_folder / CHECKPOINTS).remove(other)
         self._pending: deque[tuple[str, Any, Arrays]] = deque()
         self._open = lru_cache(1)(self._read)
         self._files = {key: name for name in folder.names() for key in self._open(name)[0]}

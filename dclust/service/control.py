@@ -80,9 +80,10 @@ def _as_it_is(output: Output, run: Run) -> Run:
     if run.is_over and run.status != "succeeded":
         return run
     holder = lock_of(output.folder).holder()
-    if holder is not None and holder.run_id == run.run_id:
+    may_restart = run.submission is not None and (now() - run.updated).total_seconds() < RESTART_SECONDS
+    if (holder is not None and holder.run_id == run.run_id) or (run.is_over and may_restart):
         latest = output.latest()
-        if run.is_over and (latest is None or latest.run_id != run.run_id):
+        if run.is_over and (latest is None or latest.run_id < run.run_id):
             run.status = "running"  # its record is written just before `latest` is swapped
         return run
     # It may have ended between the reads of its record and of the lock.

@@ -33,7 +33,5 @@ def explain(error: BaseException) -> str:
     """One message for any error. dclust's own are whole sentences already."""
     if isinstance(error, KeyboardInterrupt):
         return "The run was interrupted."
-    if type(error).__name__ == "KilledWorker":  # importing distributed is slow
-        return f"A task ended several workers in turn, most likely for lack of memory. {error}"
     is_own = type(error).__module__.startswith("dclust.") or isinstance(error, OSError)
     return str(error) if is_own else f"{type(error).__name__}: {error}"

@@ -63,6 +63,7 @@ class Monitor(Observer):
 
     def begin(self, stage: str) -> None:
         self.check()
+        self.lock.confirm()  # a driver that was frozen may have been replaced
         self._stage, self._n_stages, self._n_passes = stage, self._n_stages + 1, 0
         self.log(stage)
         self.advance(0, 0)

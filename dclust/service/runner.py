@@ -13,7 +13,7 @@ from llvmlite.binding import get_host_cpu_name
 
 from dclust.data.table import Table
 from dclust.engine.context import active_client, using
-from dclust.errors import DclustWarning, InputChangedError, InputError
+from dclust.errors import DclustWarning, InputError
 from dclust.report.wording import format_duration
 from dclust.service import notices
 from dclust.service.admission import admit, record_refusal
@@ -21,7 +21,13 @@ from dclust.service.checkpoints import Checkpoints
 from dclust.service.cluster import WAIT_SECONDS, check_storage, computing
 from dclust.service.display import Display
 from dclust.service.durations import parse_duration
-from dclust.service.errors import ClusterLostError, IncompleteResultError, OutputBusyError, RunCancelledError
+from dclust.service.errors import (
+    ClusterError,
+    ClusterLostError,
+    OutputBusyError,
+    RunStoppedError,
+    RunTimeoutError,
+)
 from dclust.service.evaluation import unmet_requirements
 from dclust.service.job import Job, digest_of
 from dclust.service.jobfile import JobSource, load_job
@@ -42,13 +48,8 @@ from dclust.service.work import carry_out
 if TYPE_CHECKING:
     from distributed import Client
 
-_BEYOND_RESUMING = (
-    InputError,
-    InputChangedError,
-    IncompleteResultError,
-    RunCancelledError,
-    KeyboardInterrupt,
-)
+# These come from outside the run, so its work so far is sound and another attempt may get further.
+_RESUMABLE = (OSError, MemoryError, ClusterError, RunStoppedError, RunTimeoutError)
 
 
 def run(
@@ -174,7 +175,7 @@ def _publish(job: Job, outcome: Outcome, monitor: Monitor) -> None:
 
 
 def _recognised(error: BaseException) -> BaseException:
-    """Dask tells of a lost scheduler in several ways."""
+    """Dask's errors in our terms. It tells of a lost scheduler in several ways."""
     client = active_client()
     if (
         client
@@ -182,6 +183,8 @@ def _recognised(error: BaseException) -> BaseException:
         and (isinstance(error, CancelledError) or client.status != "running")
     ):
         return ClusterLostError("The connection to the scheduler was lost. Run the job again to resume it.")
+    if type(error).__name__ == "KilledWorker":  # importing distributed is slow
+        return ClusterError(f"A task ended several workers in turn, most likely for lack of memory. {error}")
     return error
 
 
@@ -196,7 +199,7 @@ def _record_failure(error: BaseException, monitor: Monitor) -> None:
             return
         run.fail(error)
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        if is_full or isinstance(error, _BEYOND_RESUMING):
+        if is_full or not isinstance(error, _RESUMABLE):
             monitor.checkpoints = None
             output.discard_work(run.run_id)
         if run.error_kind == "other":

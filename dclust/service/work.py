@@ -47,6 +47,7 @@ def carry_out(plan: Plan, previous: Model | None, monitor: Monitor) -> Outcome:
 
     outcome = _write_result(plan, table, fitted, monitor)
     model = outcome.fitted.model
+    monitor.lock.confirm()
     retrying(model.save, join(run.path, MODEL))
     retrying(table.check_unchanged)
     describe(outcome, monitor)
@@ -79,6 +80,7 @@ def _write_result(plan: Plan, table: Table, fitted: Fitted, monitor: Monitor) ->
         raise InputError("No complete row is left: every row has a missing value or is excluded.")
     scores = _score(plan, fitted, scorings, collected, writer, monitor)
 
+    monitor.begin("save")
     if model.clusterer is None:
         retrying(writer.finish, table)
         return Outcome(table, fitted, collected, scores)

@@ -11,6 +11,7 @@ from pathlib import Path
 from dclust.data.writing import ResultWriter
 from dclust.engine import layout
 from dclust.service import monitor, submission  # noqa: F401 - a worker is ready once it has registered
+from dclust.service.model import Model
 from dclust.service.output import Output
 
 layout.MAX_BLOCK_BYTES = 2**13
@@ -36,6 +37,7 @@ def iterating(self, name, compute):
 
 hold(monitor.Monitor, "run_pass", iterating)
 hold(ResultWriter, "write", lambda self, block, values: "write" * (block.index == 68))
+hold(Model, "save", lambda *_: "save")
 hold(Output, "publish", lambda *_: "publish")
 
 if __name__ == "__main__":

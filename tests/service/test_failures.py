@@ -149,7 +149,7 @@ def scene(tmp_path, write_store, monkeypatch):
 
 
 def test_a_driver_killed_at_any_point_leaves_latest_whole_and_is_resumed(scene):
-    for point in ("iterate", "write"):
+    for point in ("iterate", "write", "save"):
         scene.close(point)
         driver = scene.dclust("run", scene.job)
         scene.reached(point)
@@ -166,7 +166,7 @@ def test_a_driver_killed_at_any_point_leaves_latest_whole_and_is_resumed(scene):
     stamp = written.stat().st_mtime_ns
     resumed = dclust.run(scene.job)
     scene.assert_latest_is(resumed)
-    assert (len(resumed.interruptions), written.stat().st_mtime_ns) == (2, stamp)
+    assert (len(resumed.interruptions), written.stat().st_mtime_ns) == (3, stamp)
     assert resumed.cluster_sizes == scene.first.cluster_sizes
     assert "fit kmeans: taken from a checkpoint" in dclust.logs(scene.output)
 
