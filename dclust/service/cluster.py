@@ -127,7 +127,8 @@ def connected(address: str, wait_seconds: float = WAIT_SECONDS) -> "Iterator[Cli
             "and TLS needs the certificates in Dask's settings under distributed.comm.tls."
         ) from None
     except (OSError, RuntimeError) as error:
-        raise ClusterError(f"Cannot reach the scheduler at {address}: {error.__cause__ or error}") from None
+        reason = str(error.__cause__ or error).rpartition(">: ")[2]  # without the name of Dask's connector
+        raise ClusterError(f"Cannot reach the scheduler at {address}: {reason}") from None
     with client:
         yield client
 

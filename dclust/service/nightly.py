@@ -114,9 +114,11 @@ def match_clusters(overlap: Overlap, previous: Model, order: np.ndarray) -> Matc
 
     centres, old_sizes = overlap.inputs.values[:, order], _profile(previous).sizes
     n_new, n_old = len(centres), len(old_sizes)
-    if overlap.every is None or not n_new:
+    if overlap.every is None:
         return Matching(np.full(n_new, -1), 1.0)
     olds, news, counts = _cells(overlap.every)
+    if not n_new:
+        return Matching(np.arange(0), float(counts[olds >= 0].sum() / counts.sum()))
     new_sizes = np.bincount(news + 1, counts, n_new + 1)[1:]
 
     def candidates(table: Contingency | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -131,6 +133,7 @@ def match_clusters(overlap: Overlap, previous: Model, order: np.ndarray) -> Matc
     near = _has_stayed(previous, old, centres[new])
     weak = old[near], new[near], shared[near] / (1 + counts.sum())
     old, new, worth = map(np.concatenate, zip(candidates(overlap.typical), weak, strict=True))
+    worth = worth * _closeness(old, _profile(previous).centres[old] - centres[new])
     # Each cluster also has a partner of its own, which stands for being new. Weights may not be zero.
     graph = coo_array((worth, (new.astype(np.int32), old.astype(np.int32))), (n_new, n_old)).tocsr()
     graph.data += 1
@@ -138,6 +141,17 @@ def match_clusters(overlap: Overlap, previous: Model, order: np.ndarray) -> Matc
     earlier = np.where(partners < n_old, partners, -1)
     unchanged = np.where(news >= 0, (olds >= 0) & (earlier[news] == olds), olds < 0)
     return Matching(earlier, float(counts[~unchanged].sum() / counts.sum()))
+
+
+def _closeness(old: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """1 for an old cluster's nearest candidate in the input's units, and less for the others.
+
+    The old transforms may have dropped the very direction in which a new group differs.
+    """
+    distances = np.nan_to_num(np.linalg.norm(moves, axis=1))
+    least = np.full(old.max(initial=0) + 1, np.inf)
+    np.minimum.at(least, old, distances)
+    return np.divide(least[old], distances, out=np.ones(len(old)), where=distances > 0)
 
 
 def _cells(table: Contingency | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -93,7 +93,7 @@ class Scene:
         process.kill()
         process.wait()
 
-    def scheduler(self):
+    def scheduler(self, worker_ttl="5 minutes"):
         """`dask scheduler`, over TLS that comes from Dask's own settings."""
         from distributed import Security
 
@@ -103,7 +103,7 @@ class Scene:
         pair = {"cert": str(self.folder / "cert.pem"), "key": str(self.folder / "key.pem")}
         tls = {"ca-file": pair["cert"], "client": pair, "worker": pair, "scheduler": pair}
         self.tls = {"distributed.comm.tls": config.get("distributed.comm.tls") | tls}
-        settings = {"comm": {"tls": tls, "require-encryption": True}, "scheduler": {"worker-ttl": "10s"}}
+        settings = {"comm": {"tls": tls, "require-encryption": True}, "scheduler": {"worker-ttl": worker_ttl}}
         (self.folder / "dask.yaml").write_text(json.dumps({"distributed": settings}))
         self.settings["DASK_CONFIG"] = str(self.folder / "dask.yaml")
         file = self.folder / f"scheduler{len(self.processes)}.json"
@@ -242,7 +242,7 @@ def test_a_submitted_job_outlives_its_submitter_and_killed_workers(scene):
 
 
 def test_a_submitted_job_finishes_though_its_drivers_worker_is_frozen(scene):
-    scene.scheduler()
+    scene.scheduler(worker_ttl="10s")
     scene.workers(2)
     scene.close("iterate")
     scene.submit()

@@ -163,3 +163,20 @@ def test_nights_in_an_object_store(blobs, write_store, job, s3):
     assert dclust.load_model(place).predict(rows[::60]).tolist() == ids_of(place, truth)
     assert "Succeeded" in dclust.logs(place)
     assert "dummy" not in runs[1].model_dump_json() + dclust.logs(place)
+
+
+def test_a_new_group_that_the_old_pca_cannot_see_gets_the_new_id(blobs, write_store, job, output):
+    centres = np.array([[0, 0, 0], [30, 0, 0], [0, 30, 0], [0, 0, 50]], float)
+    ids = []
+    for sizes in [(200, 200, 200), (200, 200, 200, 900)]:
+        rows, truth = blobs(*sizes, centres=centres)
+        write_store(rows)
+        dclust.run(job({"use": "pca", "n_components": 0.95}, kmeans(len(sizes)), nightly={}))
+        ids.append(ids_of(output, truth))
+    assert ids[1] == [*ids[0], 3]
+
+
+def test_nights_of_nothing_but_noise_do_not_drift(blobs, write_store, job):
+    write_store(blobs(50)[0])
+    runs = [dclust.run(job({"use": "dbscan", "eps": 1e-6}, nightly={}), force=True) for _ in range(2)]
+    assert (runs[1].n_clusters, runs[1].n_noise_rows, runs[1].drift["changed_share"]) == (0, 50, 0)
