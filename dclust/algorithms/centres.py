@@ -10,7 +10,7 @@ from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
 from dclust.kernels.nearest import Centres, distances_to
-from dclust.kernels.norms import normalized
+from dclust.kernels.norms import has_direction, unit_rows
 from dclust.kernels.pairwise import squared_distances
 
 Metric = Literal["euclidean", "cosine"]
@@ -60,11 +60,6 @@ def assign(blocks: Blocks, centres: Centres) -> Fit[Members]:
     return reduce(blocks, partial(members_of, centres))
 
 
-def unit_rows(rows: np.ndarray) -> np.ndarray:
-    """Rows of length one. All-zero rows stay as they are."""
-    return normalized(rows, "l2")
-
-
 def in_metric(blocks: Blocks, metric: Metric) -> Blocks:
     """Rows on which squared Euclidean distance is the metric's: for cosine, twice it."""
     return blocks.then(_directions) if metric == "cosine" else blocks
@@ -87,7 +82,7 @@ def centre_outputs(points: np.ndarray, dtype: np.dtype, metric: Metric = "euclid
 
 
 def _directions(block: Block) -> Block:
-    return block.with_rows(unit_rows(block.rows)).where(np.asarray(block.rows.any(axis=1)))
+    return block.with_rows(unit_rows(block.rows)).where(has_direction(block.rows))
 
 
 def _labels(centres: Centres, block: Block) -> np.ndarray:
@@ -109,10 +104,10 @@ def _root(squared: partial[np.ndarray], block: Block) -> np.ndarray:
 
 
 def _cosine_labels(centres: Centres, block: Block) -> np.ndarray:
-    return np.where(block.rows.any(axis=1), centres.labels(unit_rows(block.rows)), NOISE)
+    return np.where(has_direction(block.rows), centres.labels(unit_rows(block.rows)), NOISE)
 
 
 def _cosine(squared: partial[np.ndarray], block: Block) -> np.ndarray:
     distances = squared(block.with_rows(unit_rows(block.rows))) / 2
-    distances[~block.rows.any(axis=1)] = 1
+    distances[~has_direction(block.rows)] = 1
     return distances

@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from dclust.algorithms.base import Cost
 from dclust.algorithms.centre_model import CentreModel, given_centres
-from dclust.algorithms.centres import Members, Metric, assign, centre_outputs, in_metric, unit_rows
+from dclust.algorithms.centres import Members, Metric, assign, centre_outputs, in_metric
 from dclust.algorithms.coreset import require_rows
 from dclust.engine.block import Output
 from dclust.engine.blocks import Blocks
@@ -16,6 +16,7 @@ from dclust.engine.driver import drive
 from dclust.engine.sampling import MAX_SAMPLE_BYTES, Sample
 from dclust.errors import DclustWarning, InputError
 from dclust.kernels.nearest import Centres
+from dclust.kernels.norms import unit_rows
 from dclust.kernels.seeding import plus_plus
 
 

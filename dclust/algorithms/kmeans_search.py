@@ -7,7 +7,7 @@ growing parts. Effort is counted in multiply-adds, not seconds, so results do no
 
 import numpy as np
 
-from dclust.algorithms.centres import Metric, unit_rows
+from dclust.algorithms.centres import Metric
 from dclust.algorithms.coreset import MIN_ROWS, ROWS_PER_CENTRE, sample_size
 from dclust.algorithms.lloyd import Solution, Stop, lloyd
 from dclust.engine.blocks import Blocks
@@ -16,6 +16,7 @@ from dclust.engine.memory import keep
 from dclust.engine.sampling import Sample
 from dclust.kernels.merge_closest import merge_closest
 from dclust.kernels.nearest import Centres
+from dclust.kernels.norms import unit_rows
 from dclust.kernels.seeding import plus_plus
 
 # A sample's centres are about 1 / (rows per centre) of the inertia from those of all the rows.

@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from dclust.algorithms.centres import Members, Metric, assign, unit_rows
+from dclust.algorithms.centres import Members, Metric, assign
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
 from dclust.kernels.cluster_sums import move_to_means
 from dclust.kernels.nearest import Centres, distances_to
+from dclust.kernels.norms import unit_rows
 
 Reason = Literal["gain", "tol", "max_iter"]
 

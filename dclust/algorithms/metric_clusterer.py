@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from dclust.algorithms.centres import in_metric, unit_rows
+from dclust.algorithms.centres import in_metric
 from dclust.algorithms.gathered import GatheredClusterer
 from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit
 from dclust.errors import InputError
+from dclust.kernels.norms import has_direction, unit_rows
 
 POWERS = {"manhattan": 1.0, "cityblock": 1.0, "l1": 1.0, "chebyshev": np.inf}
 _ON_SPHERE = ("cosine", "haversine")  # where rows are searched for in float64
@@ -33,7 +34,7 @@ class MetricClusterer(GatheredClusterer):
 
     def _in_space(self, rows: np.ndarray) -> np.ndarray:
         """The coordinates of the search. Landmarks, being means, are shorter than unit rows."""
-        return unit_rows(rows.astype(np.float64)) if self.metric == "cosine" else rows
+        return unit_rows(rows, np.float64) if self.metric == "cosine" else rows
 
     def _rule(self, points: np.ndarray, dtype: np.dtype) -> Output:
         rule = self._rule_in_space(self._in_space(points), dtype)
@@ -44,8 +45,8 @@ class MetricClusterer(GatheredClusterer):
 
 
 def _by_direction(rule: Output, block: Block) -> np.ndarray:
-    labels = rule(block.with_rows(unit_rows(block.rows.astype(np.float64))))
-    return np.where(block.rows.any(axis=1), labels, NOISE)
+    labels = rule(block.with_rows(unit_rows(block.rows, np.float64)))
+    return np.where(has_direction(block.rows), labels, NOISE)
 
 
 def symmetric_copy(matrix: np.ndarray, what: str) -> np.ndarray:

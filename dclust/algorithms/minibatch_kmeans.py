@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 
 from dclust.algorithms.base import Cost, Estimator
-from dclust.algorithms.centres import Members, Metric, assign, in_metric, unit_rows
+from dclust.algorithms.centres import Members, Metric, assign, in_metric
 from dclust.algorithms.coreset import require_rows
 from dclust.algorithms.kmeans_base import BaseKMeans
 from dclust.algorithms.kmeans_search import search
@@ -24,6 +24,7 @@ from dclust.engine.memory import keep
 from dclust.engine.passes import Fit
 from dclust.engine.sampling import Sample, draw_sample, largest_sample
 from dclust.kernels.nearest import Centres, distances_to
+from dclust.kernels.norms import unit_rows
 
 _FIRST_ROUND_BATCHES = 128
 _ROUND_GROWTH = 4

@@ -7,7 +7,7 @@ import numpy as np
 
 from dclust.algorithms.stateless import Stateless
 from dclust.engine.block import Block
-from dclust.kernels.norms import normalized
+from dclust.kernels.norms import unit_rows
 
 
 @dataclass(repr=False, eq=False)
@@ -24,4 +24,4 @@ class Normalizer(Stateless):
     copy: Literal[True] = True
 
     def _mapped(self, block: Block) -> np.ndarray:
-        return normalized(block.rows, self.norm)
+        return unit_rows(block.rows, norm=self.norm)

@@ -17,6 +17,7 @@ from dclust.algorithms.tsne_descent import EXPLORATION_ITERATIONS, Descent, Meth
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.errors import InputError
+from dclust.kernels.norms import unit_rows
 
 # Beyond these many rows, interpolation in one or two dimensions and a tree in three beat exact repulsion.
 _MOST_EXACT_ROWS = {1: 5_000, 2: 25_000, 3: 100_000}
@@ -119,7 +120,7 @@ class TSNE(GatheredTransformer):
     def _solve(self, rows: np.ndarray, weights: np.ndarray | None, seed: int) -> Solution:
         from openTSNE.affinity import joint_probabilities_nn
 
-        points = _directions(rows) if self.metric == "cosine" else rows
+        points = unit_rows(rows) if self.metric == "cosine" else rows
         if (points == points[0]).all():
             raise InputError("TSNE cannot embed constant data: all the rows are the same.")
         indices, distances = self._neighbours(points)
@@ -164,7 +165,7 @@ class TSNE(GatheredTransformer):
         if self.points_ is None:
             return {}
         cosine = self.metric == "cosine"
-        index = NeighbourIndex(_directions(self.points_) if cosine else self.points_)
+        index = NeighbourIndex(unit_rows(self.points_) if cosine else self.points_)
         return {
             "embedding": Output(partial(_placed, index, self.embedding_, cosine), dtype, self.n_components)
         }
@@ -172,7 +173,7 @@ class TSNE(GatheredTransformer):
 
 def _placed(index: NeighbourIndex, embedding: np.ndarray, cosine: bool, block: Block) -> np.ndarray:
     """The median place of the nearest points, weighted by 1 / distance. A mean could fall in a gap."""
-    rows = _directions(block.rows) if cosine else block.rows
+    rows = unit_rows(block.rows) if cosine else block.rows
     indices, distances = index.query(rows, min(_PLACING_NEIGHBOURS, len(embedding)))
     weights = np.divide(distances[:, :1], distances, out=np.ones_like(distances), where=distances > 0)
     places = embedding[indices]
@@ -181,12 +182,6 @@ def _placed(index: NeighbourIndex, embedding: np.ndarray, cosine: bool, block: B
     below = np.take_along_axis(weights, order, axis=1).cumsum(axis=1)
     middle = (2 * below >= below[:, -1:]).argmax(axis=1, keepdims=True)
     return np.take_along_axis(places, np.take_along_axis(order, middle, axis=1), axis=1)[:, 0]
-
-
-def _directions(rows: np.ndarray) -> np.ndarray:
-    from sklearn.preprocessing import normalize
-
-    return normalize(rows)
 
 
 def _nearest_given(distances: np.ndarray, k: int) -> Neighbours:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.simd import fma, largest, load_like, maximum, store_first, total, zero_line
@@ -11,11 +12,24 @@ _POWERS = {"max": 0, "l1": 1, "l2": 2}
 _LINE = 8
 
 
-def normalized(rows: np.ndarray, norm: Literal["l1", "l2", "max"]) -> np.ndarray:
-    """Computed in float64. All-zero rows stay as they are."""
-    result = np.empty(rows.shape, rows.dtype)
-    _normalize(np.ascontiguousarray(rows), _POWERS[norm], result)
-    return result
+def unit_rows(
+    rows: np.ndarray,
+    dtype: DTypeLike | None = None,
+    norm: Literal["l1", "l2", "max"] = "l2",
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """Computed in float64, and rounded to `dtype` or the rows' own. All-zero rows stay as they are."""
+    out = np.empty(rows.shape, dtype or rows.dtype) if out is None else out
+    _normalize(np.ascontiguousarray(rows), _POWERS[norm], out)
+    return out
+
+
+def has_direction(rows: np.ndarray) -> np.ndarray:
+    """`rows.any(axis=1)`, which seldom needs more than each row's first value."""
+    found = rows[:, 0] != 0
+    doubtful = np.flatnonzero(~found)
+    found[doubtful] = rows[doubtful].any(axis=1)
+    return found
 
 
 @inlined

@@ -14,6 +14,7 @@ from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
 from dclust.errors import InputError
+from dclust.kernels.norms import has_direction, unit_rows
 from dclust.kernels.pairwise import squared_distances
 from dclust.metrics.dispersion import Dispersion
 from dclust.metrics.labels import codes_among, is_labelled, labelled_rows
@@ -96,15 +97,9 @@ def profile(clusters: Dispersion, means: np.ndarray, tallied: Tally) -> list[dic
     return found
 
 
-def directions(rows: np.ndarray) -> np.ndarray:
-    """Unit rows in float64. A row of zeros stays zero, and is at cosine distance 1 from every other."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
-    return rows / np.where(lengths > 0, lengths, 1)[:, None]
-
-
 def directions_of(column: str, block: Block) -> Dispersion | None:
     block = labelled_rows(block, column)
-    return Dispersion.of(directions(block.rows), block.columns[column]) if len(block) else None
+    return Dispersion.of(unit_rows(block.rows, np.float64), block.columns[column]) if len(block) else None
 
 
 def _profiled(clusters: Dispersion) -> np.ndarray:
@@ -132,8 +127,9 @@ def _from_moments(column: str, clusters: Dispersion, distance: Distance, block: 
         spreads = spreads + np.rint((1 - mean_squares) * clusters.sizes) / clusters.sizes
     values = np.empty(len(block))
     for some in clusters.slices(len(block), 8192):
-        rows = directions(block.rows[some]) if distance == "cosine" else block.rows[some].astype(np.float64)
-        is_zero = ~rows.any(axis=1) if distance == "cosine" else 0
+        rows = block.rows[some]
+        rows = unit_rows(rows, np.float64) if distance == "cosine" else rows
+        is_zero = ~has_direction(rows) if distance == "cosine" else 0
         means = squared_distances(rows, clusters.means)
         means += spreads
         own, sizes = (np.arange(len(rows)), codes[some]), clusters.sizes[codes[some]]

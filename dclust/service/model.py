@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dclust.algorithms.base import Clusterer, Transformer
-from dclust.algorithms.centres import centre_outputs, unit_rows
+from dclust.algorithms.centres import centre_outputs
 from dclust.data.arrays import table_of
 from dclust.data.storage import Location, explained, join, zarr_store
 from dclust.data.table import Table
@@ -19,6 +19,7 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.graphs import map_rows
 from dclust.errors import InputError
 from dclust.kernels.nearest import distances_to
+from dclust.kernels.norms import unit_rows
 from dclust.service.codec import decode, encode
 from dclust.service.output import MODEL, complete_run
 

@@ -9,9 +9,9 @@ import numpy as np
 from dclust.data.table import Table
 from dclust.data.writing import NO_EXEMPLAR
 from dclust.engine.block import MISSING, NOISE
+from dclust.kernels.norms import unit_rows
 from dclust.metrics.contingency import contingency_of
 from dclust.metrics.names import METRICS
-from dclust.metrics.silhouette import directions
 from dclust.report.cloud import Cloud
 from dclust.report.maps import MapPlan, rises
 from dclust.report.sampling import sample_of, sample_size
@@ -53,7 +53,7 @@ def report_collectors(plan: Plan, table: Table, fitted: Fitted) -> dict[str, Any
 def sketch_of(outcome: Outcome) -> Sketch:
     table, model, collected = outcome.table, outcome.fitted.model, outcome.collected
     sample = collected["sample"].columns
-    rows = directions(sample["rows"]) if model.metric == "cosine" else sample["rows"]
+    rows = unit_rows(sample["rows"], np.float64) if model.metric == "cosine" else sample["rows"]
     cloud = Cloud.of(rows, _axis_names(table, model, rows.shape[1]))
     if model.clusterer is None:
         return Sketch(cloud.by_class(sample["truth"]) if "truth" in sample else cloud)
