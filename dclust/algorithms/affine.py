@@ -60,11 +60,11 @@ class Scaler(OneToOneFeatureMixin, Affine):
 
 
 def scaling_output(scaling: Scaling, dtype: np.dtype, n_features: int) -> Output:
-    return Output(partial(_scaled, scaling), dtype, n_features)
+    return Output.written(partial(_scaled, scaling), dtype, n_features)
 
 
-def _scaled(scaling: Scaling, block: Block) -> np.ndarray:
-    return scale(block.rows, scaling)
+def _scaled(scaling: Scaling, block: Block, out: np.ndarray) -> None:
+    scale(block.rows, scaling, out)
 
 
 def wanted_by(steps: Sequence[Scaler]) -> Wanted:

@@ -115,10 +115,17 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def transformed(self, blocks: Blocks, training: bool = False) -> Blocks:
         """The input of the next step. `training` says that these are the rows of the fit."""
-        return blocks.transformed(self.outputs(blocks.dtype)["embedding"])
+        return blocks.transformed(self._embedding(blocks))
 
     def transform(self, X: Any) -> Any:
-        return rows_array(self.transformed(self._new_blocks(X)))
+        blocks = self._new_blocks(X)
+        if blocks.in_memory:
+            return map_rows(blocks, self._embedding(blocks))
+        return rows_array(self.transformed(blocks))
+
+    def _embedding(self, blocks: Blocks) -> Output:
+        """The function of new rows."""
+        return self.outputs(blocks.dtype)["embedding"]
 
     @property
     def _n_features_out(self) -> int | None:

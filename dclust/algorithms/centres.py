@@ -11,7 +11,7 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
 from dclust.kernels.nearest import Centres, distances_to
 from dclust.kernels.norms import has_direction, unit_rows
-from dclust.kernels.pairwise import squared_distances
+from dclust.kernels.pairwise import fill_distances
 
 Metric = Literal["euclidean", "cosine"]
 
@@ -68,16 +68,13 @@ def in_metric(blocks: Blocks, metric: Metric) -> Blocks:
 def centre_outputs(points: np.ndarray, dtype: np.dtype, metric: Metric = "euclidean") -> dict[str, Output]:
     """`labels`, `distance` and `distances`. Under cosine, an all-zero row is noise, at distance 1."""
     centres = Centres(points, dtype)
-    if metric == "cosine":
-        return {
-            "labels": Output(partial(_cosine_labels, centres), np.int32),
-            "distance": Output(partial(_cosine, partial(_squared_to_own, centres)), dtype),
-            "distances": Output(partial(_cosine, partial(_squared_to_all, centres)), dtype, len(points)),
-        }
+    labels = _cosine_labels if metric == "cosine" else _labels
+    to_own = _cosine_to_own if metric == "cosine" else _to_own
+    to_all = _cosine_to_all if metric == "cosine" else _to_all
     return {
-        "labels": Output(partial(_labels, centres), np.int32),
-        "distance": Output(partial(_root, partial(_squared_to_own, centres)), dtype),
-        "distances": Output(partial(_root, partial(_squared_to_all, centres)), dtype, len(points)),
+        "labels": Output(partial(labels, centres), np.int32),
+        "distance": Output(partial(to_own, centres), dtype),
+        "distances": Output.written(partial(to_all, centres), dtype, len(points)),
     }
 
 
@@ -93,21 +90,25 @@ def _squared_to_own(centres: Centres, block: Block) -> np.ndarray:
     return distances_to(block.rows, centres.points, _labels(centres, block))
 
 
-def _squared_to_all(centres: Centres, block: Block) -> np.ndarray:
-    if block.rows.dtype == np.float64:
-        return squared_distances(block.rows, centres.points)
-    return squared_distances(block.rows, centres.points, np.float64, accuracy=1e-7)
+def _to_own(centres: Centres, block: Block) -> np.ndarray:
+    return np.sqrt(_squared_to_own(centres, block))
 
 
-def _root(squared: partial[np.ndarray], block: Block) -> np.ndarray:
-    return np.sqrt(squared(block))
+def _to_all(centres: Centres, block: Block, out: np.ndarray, root: bool = True) -> None:
+    accuracy = 1e-10 if block.rows.dtype == np.float64 else 1e-7
+    fill_distances(block.rows, centres.points, out, np.float64, accuracy, root)
 
 
 def _cosine_labels(centres: Centres, block: Block) -> np.ndarray:
     return np.where(has_direction(block.rows), centres.labels(unit_rows(block.rows)), NOISE)
 
 
-def _cosine(squared: partial[np.ndarray], block: Block) -> np.ndarray:
-    distances = squared(block.with_rows(unit_rows(block.rows))) / 2
-    distances[~has_direction(block.rows)] = 1
-    return distances
+def _cosine_to_own(centres: Centres, block: Block) -> np.ndarray:
+    squared = _squared_to_own(centres, block.with_rows(unit_rows(block.rows)))
+    return np.where(has_direction(block.rows), squared / 2, 1)
+
+
+def _cosine_to_all(centres: Centres, block: Block, out: np.ndarray) -> None:
+    _to_all(centres, block.with_rows(unit_rows(block.rows)), out, root=False)
+    out /= 2
+    out[~has_direction(block.rows)] = 1

@@ -207,8 +207,11 @@ class GatheredTransformer(Gathered, Transformer):
         if training and self._training_values is not None:
             values = self._training_values.astype(blocks.dtype, copy=False)
             return blocks.then(_with_rows, values, n_features=values.shape[-1])
-        self._require_points()
         return super().transformed(blocks)
+
+    def _embedding(self, blocks: Blocks) -> Output:
+        self._require_points()
+        return super()._embedding(blocks)
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """The embedding of the fit itself. `y` is ignored."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from dclust.algorithms.parameters import Range
 from dclust.algorithms.stateless import Stateless
-from dclust.data.arrays import table_of
+from dclust.data.arrays import rows_array, table_of
 from dclust.data.table import Table
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
@@ -29,7 +29,7 @@ class LogTransformer(Stateless):
 
     offset: Annotated[float, Range(open_low=True, open_high=True)] = 0.0
 
-    def _mapped(self, block: Block) -> np.ndarray:
+    def _mapped(self, block: Block, out: np.ndarray) -> None:
         rows = block.rows
         if (least := float(rows.min())) <= -self.offset:
             raise InputError(
@@ -37,17 +37,18 @@ class LogTransformer(Stateless):
                 "the offset, or open the input with dclust.open_table to leave such rows out."
             )
         if self.offset == 1:
-            return np.log1p(rows)
-        return np.log(rows if self.offset == 0 else np.add(rows, self.offset, dtype=np.float64))
+            np.log1p(rows, out)
+        else:
+            np.log(rows if self.offset == 0 else np.add(rows, self.offset, dtype=np.float64), out)
 
     def transformed(self, blocks: Blocks, training: bool = False) -> Blocks:
         return super().transformed(blocks.then(partial(_within_domain, self.offset)))
 
     def transform(self, X: Any) -> Any:
-        if isinstance(X, Table):
-            return super().transform(X)
         blocks = self._new_blocks(X)
-        return map_rows(blocks, self._output(blocks.dtype, blocks.n_features))
+        if isinstance(X, Table):
+            return rows_array(self.transformed(blocks))
+        return map_rows(blocks, self._embedding(blocks))
 
     def inverse_transform(self, X: Any) -> Any:
         """Rows in the input's own units."""

@@ -23,5 +23,5 @@ class Normalizer(Stateless):
     _: KW_ONLY
     copy: Literal[True] = True
 
-    def _mapped(self, block: Block) -> np.ndarray:
-        return unit_rows(block.rows, norm=self.norm)
+    def _mapped(self, block: Block, out: np.ndarray) -> None:
+        unit_rows(block.rows, norm=self.norm, out=out)

@@ -173,16 +173,16 @@ class PCA(Affine):
                 np.where(self.explained_variance_ > 0, self.explained_variance_, np.inf)
             )
         onto = projection(self.mean_, matrix, 0.0, dtype)
-        return {"embedding": Output(partial(_projected, onto), dtype, self.n_components_)}
+        return {"embedding": Output.written(partial(_projected, onto), dtype, self.n_components_)}
 
     def _inverse(self, dtype: np.dtype) -> Output:
         matrix = self.components_ * (np.sqrt(self.explained_variance_)[:, None] if self.whiten else 1)
         onto = projection(np.zeros(len(matrix)), matrix, self.mean_, dtype)
-        return Output(partial(_projected, onto), dtype, self.n_features_in_)
+        return Output.written(partial(_projected, onto), dtype, self.n_features_in_)
 
 
-def _projected(onto: Projection, block: Block) -> np.ndarray:
-    return project(block.rows, onto)
+def _projected(onto: Projection, block: Block, out: np.ndarray) -> None:
+    project(block.rows, onto, out)
 
 
 def _solve_whole(scalers: Sequence[Scaler], count: int | None, block: Block) -> tuple[Moments, Spectrum]:

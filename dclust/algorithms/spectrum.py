@@ -119,7 +119,8 @@ def _new_directions(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
 
 def _times_scatter(onto: Projection, block: Block) -> tuple[np.ndarray, np.ndarray]:
     rows = block.rows.astype(onto.centre.dtype, copy=False)
-    along = project(rows, onto)
+    along = np.empty((len(rows), len(onto.offset)), rows.dtype)
+    project(rows, onto, along)
     if block.weights is not None:
         along *= block.weights[:, None]
     return along.sum(axis=0, dtype=np.float64), sum_cross_products(along, rows, onto.centre)

@@ -17,7 +17,7 @@ from dclust.engine.passes import Fit, count_rows
 class Stateless(OneToOneFeatureMixin, Transformer):
     """As in scikit-learn, `transform` needs no `fit` before it."""
 
-    def _mapped(self, block: Block) -> np.ndarray:
+    def _mapped(self, block: Block, out: np.ndarray) -> None:
         raise NotImplementedError
 
     def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
@@ -30,13 +30,13 @@ class Stateless(OneToOneFeatureMixin, Transformer):
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
         return {"embedding": self._output(dtype, self.n_features_in_)}
 
-    def transformed(self, blocks: Blocks, training: bool = False) -> Blocks:
-        return blocks.transformed(self._output(blocks.dtype, blocks.n_features))
+    def _embedding(self, blocks: Blocks) -> Output:
+        return self._output(blocks.dtype, blocks.n_features)
 
     def _output(self, dtype: np.dtype, n_features: int) -> Output:
         check_parameters(self)
         # A copy, so that a lazy result is safe from later changes of the parameters.
-        return Output(clone(self)._mapped, dtype, n_features)
+        return Output.written(clone(self)._mapped, dtype, n_features)
 
     def _new_blocks(self, X: Any, sample_weight: Any = None) -> Blocks:
         known = hasattr(self, "n_features_in_") or is_in_memory(X)

@@ -91,6 +91,11 @@ class Output:
     dtype: DTypeLike
     width: int | None = None
 
+    @classmethod
+    def written(cls, write: Callable[[Block, np.ndarray], None], dtype: DTypeLike, width: int) -> Self:
+        """From a function that fills a C-contiguous array, which can then be part of the whole result."""
+        return cls(_Writer(write, dtype, width), dtype, width)
+
     @property
     def row_shape(self) -> tuple[int, ...]:
         return () if self.width is None else (self.width,)
@@ -106,6 +111,25 @@ class Output:
 
     def on_grid(self, block: Block) -> np.ndarray:
         return block.expand(self(block), self.fill)
+
+    def store(self, block: Block, region: np.ndarray) -> None:
+        """Put the values in the block's region of a whole result."""
+        if isinstance(self.function, _Writer) and block.valid is None and region.flags.c_contiguous:
+            self.function.write(block, region.reshape(len(block), *self.row_shape))
+        else:
+            region[...] = self.on_grid(block)
+
+
+@dataclass(frozen=True)
+class _Writer:
+    write: Callable[[Block, np.ndarray], None]
+    dtype: DTypeLike
+    width: int
+
+    def __call__(self, block: Block) -> np.ndarray:
+        values = np.empty((len(block), self.width), self.dtype)
+        self.write(block, values)
+        return values
 
 
 def join(blocks: list[Block]) -> Block:

@@ -232,7 +232,7 @@ def _fold(covered: Sequence[Span], summaries: list[Any]) -> Any:
 
 
 def _store(output: Output, result: np.ndarray, block: Block) -> None:
-    result[... if block.index is None else block.layout.region(block.index)] = output.on_grid(block)
+    output.store(block, result[... if block.index is None else block.layout.region(block.index)])
 
 
 def _on_grid(output: Output, blocks: Iterator[Block]) -> np.ndarray:

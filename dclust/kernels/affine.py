@@ -25,14 +25,12 @@ class Scaling(NamedTuple):
     high: np.ndarray | float = np.inf
 
 
-def scale(rows: np.ndarray, scaling: Scaling) -> np.ndarray:
-    """Computed in float64, and rounded once to the rows' dtype."""
+def scale(rows: np.ndarray, scaling: Scaling, out: np.ndarray) -> None:
+    """Computed in float64, and rounded once into `out`, which is like the rows."""
     terms = np.empty((len(scaling), rows_per_line(rows), rows.shape[1]))
     for number, term in enumerate(scaling):
         terms[number] = term
-    result = np.empty_like(rows)
-    _scale(rows.reshape(-1), terms.reshape(len(scaling), -1), result.reshape(-1))
-    return result
+    _scale(rows.reshape(-1), terms.reshape(len(scaling), -1), out.reshape(-1))
 
 
 @kernel(fastmath={"nnan", "nsz"})
@@ -63,17 +61,18 @@ def projection(
     return Projection(rounded, ((rounded - centre) @ matrix + offset).astype(dtype), n_folded, strips)
 
 
-def project(rows: np.ndarray, onto: Projection) -> np.ndarray:
+def project(rows: np.ndarray, onto: Projection, out: np.ndarray) -> None:
+    """`out` is C-contiguous, and of the rows' dtype."""
     centre, offset = np.tile(onto.centre, onto.n_folded), np.tile(onto.offset, onto.n_folded)
-    n_lines, n_spare = divmod(len(rows), onto.n_folded)
-    result = np.empty((n_lines + bool(n_spare), len(offset)), rows.dtype)
+    n_spare = len(rows) % onto.n_folded
+    whole = slice(len(rows) - n_spare)
     scratch = aligned_zeros((_TILE_ROWS, _TILE_FEATURES), rows.dtype)
-    lines = rows[: len(rows) - n_spare].reshape(n_lines, len(centre))
-    _project(lines, centre, onto.strips, offset, scratch, result)
+    lines, results = rows[whole].reshape(-1, len(centre)), out[whole].reshape(-1, len(offset))
+    _project(lines, centre, onto.strips, offset, scratch, results)
     if n_spare:
-        last = np.resize(rows[-n_spare:], (1, len(centre)))
-        _project(last, centre, onto.strips, offset, scratch, result[-1:])
-    return result.reshape(-1, len(onto.offset))[: len(rows)]
+        last, result = np.resize(rows[-n_spare:], (1, len(centre))), np.empty((1, len(offset)), rows.dtype)
+        _project(last, centre, onto.strips, offset, scratch, result)
+        out[-n_spare:] = result.reshape(onto.n_folded, -1)[:n_spare]
 
 
 @kernel(_nrt=False)

@@ -43,8 +43,8 @@ def _move_patch(_: Any, planes: Any, start: Any, n_rows: Any, rows: Any, at: Any
 
 @kernel
 def interleave(planes: np.ndarray, rows: np.ndarray) -> None:
-    """`rows[...] = planes.T`. Both are contiguous; planes are floats, or integers of at most 16 bits."""
-    n_features, n_rows = planes.shape
+    """`rows[...] = planes.T[: len(rows)]`. Both are contiguous; planes are floats, or integers to 16 bits."""
+    (n_features, length), n_rows = planes.shape, len(rows)
     n_patched = n_rows - n_rows % _ROWS if n_features >= _FEATURES else 0
     step = _ROWS * max(2, _TILE_VALUES // (_ROWS * n_features))
     for tile in range(0, n_patched, step):
@@ -52,7 +52,7 @@ def interleave(planes: np.ndarray, rows: np.ndarray) -> None:
             feature = min(first, n_features - _FEATURES)  # the last patch overlaps its neighbour
             for row in range(tile, min(tile + step, n_patched), _ROWS):
                 _move_patch(
-                    planes, feature * n_rows + row, n_rows, rows, row * n_features + feature, n_features
+                    planes, feature * length + row, length, rows, row * n_features + feature, n_features
                 )
     for row in range(n_patched, n_rows):
         for feature in range(n_features):

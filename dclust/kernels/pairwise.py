@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dclust.kernels.compile import inlined, kernel
-from dclust.kernels.simd import Vector, bits, lanes, load, lowest_bit, store
+from dclust.kernels.interleave import interleave
+from dclust.kernels.simd import Vector, bits, lanes, load, lowest_bit, sqrt, store
 from dclust.kernels.tile import (
     GROUP,
     Points,
@@ -16,20 +17,31 @@ from dclust.kernels.tile import (
     tile,
 )
 
+# Results are transposed for this many rows at a time, which is a whole number of panels.
+_STRIP = 32
+
 
 def squared_distances(
     rows: np.ndarray, points: np.ndarray, dtype: DTypeLike = np.float64, accuracy: float = 1e-10
 ) -> np.ndarray:
-    """(rows, points), of arrays of one dtype, with a relative error within `accuracy`. Equal rows give 0.
+    """(rows, points), with a relative error within `accuracy`. Equal rows give 0.
 
     `dtype` is that of the arithmetic and the result. Pairs too close for it are computed directly.
     """
+    result = np.empty((len(rows), len(points)), dtype)
+    fill_distances(rows, points, result, dtype, accuracy, root=False)
+    return result
+
+
+def fill_distances(
+    rows: np.ndarray, points: np.ndarray, out: np.ndarray, dtype: DTypeLike, accuracy: float, root: bool
+) -> None:
+    """Round `squared_distances`, or their roots, into a C-contiguous array."""
     packed = pack_points(points, frame_for(points), dtype)
     panels = new_panels(1, rows.shape[1], dtype)
-    result = np.empty((len(rows), len(points)), dtype)
     scratch = np.empty((len(packed.packed) * GROUP, panels.shape[2]), dtype)
-    _fill(rows, points, packed, panels, scratch, accuracy, result)
-    return result
+    planes = np.empty((len(points), _STRIP), out.dtype)
+    _fill(rows, points, packed, panels, scratch, planes, accuracy, root, out)
 
 
 @inlined
@@ -68,16 +80,20 @@ def _fill(
     packed: Points,
     panels: np.ndarray,
     scratch: np.ndarray,
+    planes: np.ndarray,
     accuracy: float,
-    result: np.ndarray,
+    root: bool,
+    out: np.ndarray,
 ) -> None:
     width = lanes(panels)
     unscale = 1 / packed.frame.scale
-    for start in range(0, len(rows), width):
-        count = min(width, len(rows) - start)
-        norms = pack_rows(rows, None, start, count, packed.frame, panels, 0)
-        panel_distances(rows, start, panels, 0, norms, points, packed, accuracy, scratch)
-        for first in range(0, len(points), 64):
-            for lane in range(count):
-                for point in range(first, min(first + 64, len(points))):
-                    result[start + lane, point] = scratch[point, lane] * unscale * unscale
+    for first in range(0, len(rows), _STRIP):
+        stop = min(first + _STRIP, len(rows))
+        for start in range(first, stop, width):
+            norms = pack_rows(rows, None, start, min(width, stop - start), packed.frame, panels, 0)
+            panel_distances(rows, start, panels, 0, norms, points, packed, accuracy, scratch)
+            for point in range(len(points)):
+                values = load(scratch, point * width)
+                values = sqrt(values) if root else values * unscale
+                store(planes, point * _STRIP + start - first, values * unscale)
+        interleave(planes, out[first:stop])

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from dclust.kernels.pairwise import squared_distances
+from dclust.kernels.pairwise import fill_distances, squared_distances
 
 
 @pytest.mark.parametrize(
@@ -25,3 +25,14 @@ def test_matches_direct_differences(stored, arithmetic, accuracy, n_rows, n_poin
     points = rows[rng.integers(n_rows, size=n_points)]
     found = squared_distances(rows, points, arithmetic, accuracy)
     np.testing.assert_allclose(found, cdist(rows, points, "sqeuclidean"), rtol=2 * accuracy)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@given(n_rows=st.integers(1, 100), n_points=st.integers(1, 20), unit=st.sampled_from([1e-25, 1, 1e25]))
+def test_roots_fill_their_array_and_nothing_beyond(dtype, n_rows, n_points, unit):
+    rng = np.random.default_rng(n_rows)
+    rows, points = (rng.normal(size=(n_rows, 3)) * unit).astype(dtype), rng.normal(size=(n_points, 3)) * unit
+    out = np.full((n_rows + 2, n_points), -1, dtype)
+    fill_distances(rows, points, out[1:-1], np.float64, 1e-10, root=True)
+    np.testing.assert_allclose(out[1:-1], cdist(rows, points), rtol=1e-7)
+    assert (out[[0, -1]] == -1).all()
