@@ -41,6 +41,8 @@ SAME = {
     "quoted": '"length","mass","kind"\n"1,5","20","oak"\n"-2,25","1300","elm"\n"0,3","+7","oak"\n',
     "empty last column": CLEAN.replace("\n", ",\n"),
     "row numbers": ",length,mass,kind\n0,1.5,20,oak\n1,-2.25,1300,elm\n2,0.3,7,oak\n",
+    "padded and quoted": CLEAN.replace("20,oak", ' "20", "oak"'),
+    "from NumPy": "# " + CLEAN.replace(",", " "),
     "minus sign": CLEAN.replace("-2", "\N{MINUS SIGN}2"),
 }
 
@@ -61,6 +63,8 @@ def test_files_as_spreadsheets_save_them_give_the_same_store(imported, form):
         (CLEAN.replace("1300", '"1,300"'), "Line 3 .* '1,300' .*--thousands", {"thousands": ","}),
         (EUROPEAN.replace("1300", "1.300"), "Line 3 .* '1.300' .*--thousands", {"thousands": "."}),
         (CLEAN.replace("length,mass", "400,500"), "--header", {"header": True}),
+        (CLEAN.replace("length,mass", "2020,2019"), "--header", {"header": True}),
+        ("Trees, by hand, in May\n" + CLEAN, "--skip-rows 1", {"skip_rows": 1}),
         (CLEAN.replace("kind\n", "kind\nm,kg,\n"), "Line 2 .* units", {"skip_rows": 1}),
     ],
 )
@@ -78,6 +82,8 @@ def test_what_is_unclear_is_asked_and_the_option_settles_it(imported, content, m
         ("a,b\nx,y\nz,w\n", "no column of numbers"),
         ("a;b\n1,234;5\n2,500;6\n", "--decimal ',' or --thousands"),
         ("mass\n1,5\n2,5\n", "--decimal"),
+        ("10.5  2 13\n13.5 14  3\n", "Line 1 .* run of spaces"),
+        ("a,b,c\n1,2\n3,4\n", "Line 1 .* 3 cells filled"),
         (CLEAN + "4.5\n", "Line 5 .* has 1 cells"),
         (CLEAN + "Total,1327,\n", "totals"),
         (CLEAN.replace("20,oak", '20,"oak'), "Line 2 .* quote"),
@@ -88,6 +94,44 @@ def test_a_faulty_file_is_refused_and_nothing_is_stored(imported, tmp_path, cont
     with pytest.raises(InputError, match=message):
         imported(content)
     assert [path.name for path in tmp_path.iterdir()] == ["table.csv"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,400,410,420\na,12,13,19\nb,14,15,17\nc,9,14,17\n",
+        "4000,3998,3996\n0.12,0.13,0.9\n0.14,0.11,0.1\n",
+        "land,2019,2020\na,15,25\nb,25,15\nc,11,12\n",
+        "0,1,2\n1,5,7\n2,3,9\n",
+        "?,1.5\n2,3\n5,6\n",
+    ],
+)
+def test_a_first_row_that_may_be_names_or_data_is_asked_about(imported, content):
+    with pytest.raises(InputError, match="--header or --no-header"):
+        imported(content)
+
+
+@pytest.mark.parametrize("content", ["1,2,3\n4,5,6\n7,8,9\n", "5,3\n1.5,2.5\n7,0.5\n", "NA,NA\n2,3\n5,6\n"])
+def test_a_first_row_of_data_is_kept(imported, content):
+    assert imported(content)[0].shape[0] == 3
+
+
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_a_data_frame_without_names_gives_its_values(imported, width):
+    values = np.arange(4 * width).reshape(4, width) ** 2
+    np.testing.assert_array_equal(imported(pd.DataFrame(values).to_csv())[1]["data"], values)
+
+
+def test_a_number_for_no_value_is_found_in_any_spelling(imported):
+    content = "a;b;kind\n1,5;-999,00;None\n-999;4,5;?\n2;3;\n4;5;oak\n"
+    source, store = imported(content, missing=["-999", "?"], truth="kind")
+    np.testing.assert_array_equal(store["data"], [[1.5, np.nan], [np.nan, 4.5], [2, 3], [4, 5]])
+    assert store.truth.values.tolist() == ["None", "", "", "oak"]
+    assert "The column 'kind' is blank in 2 of the rows." in source.notes
+
+
+def test_no_two_features_share_a_name(imported):
+    assert imported("a,a,a.1\n1,2,3\n")[0].taken == ["a.0", "a.1.1", "a.1.2"]
 
 
 def test_one_bad_cell_far_down_is_named_and_never_costs_its_column(imported):

@@ -4,11 +4,12 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from dclust.data.importing.source import Options
@@ -54,19 +55,29 @@ def read_dialect(path: Path, options: Options) -> Dialect:
     width = _usual_width(rows)
     body = [row.cells for row in rows if len(row.cells) == width]
     used = [j for j in range(width) if any(cells[j] for cells in body[len(body) > 1 :])]
+    if options.delimiter is None and delimiter == " " and (padded := next(filter(_has_gap, rows), None)):
+        raise InputError(
+            f"Line {padded.first_line + 1} of {path} has a run of spaces, which may be padding or an empty "
+            "cell. Remove padding with awk '{$1=$1}1', or set --delimiter ' ' if cells are empty."
+        )
     numeric = [j for j in used if _mostly_numbers([cells[j] for cells in body[len(body) > 1 :]])]
 
     def is_full(row: Row) -> bool:
         """Unlike a title, which a spreadsheet pads with empty cells."""
-        return len(row.cells) > used[-1] and sum(bool(row.cells[j]) for j in used) >= max(
-            len(used) - 1, min(2, len(used))
-        )
+        if len(row.cells) <= used[-1]:
+            return False
+        filled = [bool(row.cells[j]) for j in used]
+        return filled == [False, True] or sum(filled) >= max(len(used) - 1, min(2, len(used)))
 
     first = rows[0] if options.skip_rows is not None else next(filter(is_full, rows), rows[0])
     later = [row.cells for row in rows if row.first_line > first.first_line and len(row.cells) == width]
     titles = [row for row in rows if row.first_line < first.first_line]
-    header = options.header if options.header is not None else _is_header(first, numeric, later)
-    if (titles and not header) or (header and len(first.cells) <= used[-1]):
+    if first.cells[0] == "#" and len(first.cells) == width + 1:  # as NumPy writes a header
+        first = first._replace(cells=first.cells[1:])
+    header = options.header
+    if header is None:
+        header = _is_header(first, numeric, later, options.missing or ())
+    if (titles and not header) or (header and (len(first.cells) <= used[-1] or any(first.cells[width:]))):
         odd = [*titles, first][0]
         raise InputError(
             f"Line {odd.first_line + 1} of {path} has {sum(map(bool, odd.cells))} cells filled, but the rows "
@@ -105,6 +116,11 @@ def _rows(lines: list[str], delimiter: str) -> list[Row]:
     return [row for row in rows if any(row.cells)]
 
 
+def _has_gap(row: Row) -> bool:
+    """An empty cell between filled ones."""
+    return "  " in " ".join(row.cells).strip()
+
+
 def _usual_width(rows: list[Row]) -> int:
     counts = Counter(len(row.cells) for row in rows if any(map(_is_number, row.cells)))
     return counts.most_common(1)[0][0] if counts else len(rows[-1].cells)
@@ -126,16 +142,22 @@ def _mostly_numbers(cells: list[str]) -> bool:
     return 2 * sum(bool(_is_number(cell)) for cell in filled) >= max(1, len(filled))
 
 
-def _is_header(first: Row, numeric: list[int], later: list[list[str]]) -> bool:
-    cells = [first.cells[j] for j in numeric if j < len(first.cells) and first.cells[j] not in BLANKS]
+def _is_header(first: Row, numeric: list[int], later: list[list[str]], missing: Sequence[str]) -> bool:
+    columns = [j for j in numeric if j < len(first.cells) and first.cells[j] not in (*BLANKS, *missing)]
+    cells = [first.cells[j] for j in columns]
     numbers = [cell for cell in cells if _is_number(cell)]
-    if 2 * len(numbers) <= len(cells):
-        return True
-    # Years, wavelengths and column numbers are names too. Unlike most data, they rise.
+    if not numbers:
+        return bool(cells) or not numeric
+    counting = [str(number) for number in range(len(first.cells) - 1)]
+    if first.cells == ["", *counting] and [row[0] for row in later[:2]] == ["0", "1"]:
+        return True  # a data frame whose columns and rows are only numbered
     if len(numbers) < len(cells):
-        if _rises(numbers):
+        # Years, wavelengths and column numbers are names too. Unlike most data, they are in order.
+        worded = any(re.search(r"[^\W\d]", cell) for cell in cells if cell not in numbers)
+        are_names = _in_order(_values(numbers)) and (len(numbers) > 2 or all(map(str.isdigit, numbers)))
+        if 2 * len(numbers) < len(cells) or (worded and are_names):
             return True
-    elif not _rises(numbers) or not _stands_out(numbers, [[row[j] for j in numeric] for row in later[:50]]):
+    elif not _stands_out(cells, [[row[j] for j in columns] for row in later[:50]]):
         return False
     raise InputError(
         f"Line {first.first_line + 1} begins {', '.join(first.cells[:4])}, which may be the columns' names "
@@ -143,17 +165,37 @@ def _is_header(first: Row, numeric: list[int], later: list[list[str]]) -> bool:
     )
 
 
-def _rises(cells: list[str]) -> bool:
+def _values(cells: list[str]) -> np.ndarray:
     plain = [cell.replace(",", ".") for cell in cells]
-    values = [float(cell) for cell in plain if re.fullmatch(PLAIN_NUMBER, cell)]
-    return len(values) == len(cells) and all(a < b for a, b in pairwise(values))
+    values = np.array([float(cell) if re.fullmatch(PLAIN_NUMBER, cell) else np.nan for cell in plain])
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _in_order(values: np.ndarray) -> bool:
+    return bool((np.diff(values) > 0).all() or (np.diff(values) < 0).all())
+
+
+def _evenly_spaced(values: np.ndarray) -> bool:
+    return np.allclose(np.diff(values, 2), 0)
 
 
 def _stands_out(first: list[str], rows: list[list[str]]) -> bool:
-    if all(map(str.isdigit, first)) and rows and not any(all(map(str.isdigit, row)) for row in rows):
+    """Whether numbers in the first row are in order, as names are, and unlike those beneath them."""
+    top, below = _values(first), np.array([_values(row) for row in rows])
+    if not rows or not _in_order(top):
+        return False
+
+    def is_rare(test: Callable[[np.ndarray], bool]) -> bool:
+        return 2 * sum(map(test, below)) < len(rows)
+
+    low, high = np.fmin.reduce(below), np.fmax.reduce(below)
+    is_far = len(rows) > 1 and (np.maximum(low - top, top - high) > 2 * (high - low)).all()
+    if first == ["0", "1"] or (len(top) > 2 and _evenly_spaced(top) and is_rare(_evenly_spaced)) or is_far:
         return True
-    numbered = len(first) > 1 and first == [str(number) for number in range(len(first))]
-    return (numbered or len(first) > 3) and 2 * sum(map(_rises, rows)) < len(rows)
+    if len(top) == 2 and top[0] - top[1] > 1:
+        return False
+    whole = all(map(str.isdigit, first)) and not any(all(map(str.isdigit, row)) for row in rows)
+    return whole or (len(top) > 3 and is_rare(_in_order))
 
 
 def _decimal(cells: list[str], delimiter: str) -> str:

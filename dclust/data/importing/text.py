@@ -32,6 +32,7 @@ class Tally:
     n_numbers: int = 0  # in any spelling
     fault: tuple[int, str] | None = None  # the first cell that cannot be read as a number, with its line
     all_integers: bool = True
+    n_empty: int = 0  # as text; counted only for truth and ids
     counts_rows: bool = True  # 0, 1, 2 or 1, 2, 3 and so on
 
 
@@ -72,7 +73,7 @@ class TextFile:
                 lines = np.arange(done, done + len(batch)) + dialect.data_line + 1
                 gaps = np.array([row.number - n for n, row in enumerate(skipped)])
                 lines += gaps.searchsorted(lines, "right")
-                columns = [compute.utf8_trim_whitespace(column) for column in batch.columns]
+                columns = list(map(_trimmed, batch.columns))
                 filled = np.logical_or.reduce([compute.binary_length(c).to_numpy() > 0 for c in columns])
                 yield lines[filled], columns if filled.all() else [c.filter(filled) for c in columns]
                 done += len(batch)
@@ -105,13 +106,28 @@ class TextFile:
             column = compute.replace_substring(compute.replace_substring(column, ".", "!"), ",", ".")
         return column
 
+    @cached_property
+    def _missing_numbers(self) -> list[float]:
+        """-999 also stands for -999.0."""
+        given = (text.replace(self.dialect.decimal, ".") for text in self.options.missing or ())
+        return [float(text) for text in given if re.fullmatch(PLAIN_NUMBER, text)]
+
+    def numbers(self, plain: Any) -> np.ndarray:
+        values = plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        marks = self._missing_numbers
+        return np.where(np.isin(values, marks), np.nan, values) if marks else values
+
+    def texts(self, column: Any) -> np.ndarray:
+        """NA and None may be names, so only what --missing gives becomes empty."""
+        declared = compute.is_in(column, pa.array(self.options.missing or (), pa.string()))
+        return compute.if_else(declared, "", column).to_numpy(zero_copy_only=False)
+
     def tally(self, tally: Tally, lines: np.ndarray, column: Any, n_before: int) -> None:
         plain = self.spelled_plainly(column)
-        n_filled = len(plain) - plain.null_count
-        tally.n_filled += n_filled
         try:
-            values = plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            values = self.numbers(plain)
         except pa.ArrowInvalid:
+            tally.n_filled += len(plain) - plain.null_count
             readable = compute.match_substring_regex(plain, f"^({PLAIN_NUMBER})$")
             numbers = compute.or_(readable, compute.match_substring_regex(column, f"^({ANY_NUMBER})$"))
             tally.n_numbers += compute.sum(numbers).as_py()
@@ -119,8 +135,9 @@ class TextFile:
             tally.fault = tally.fault or (int(lines[at]), column[at].as_py())
             self._check_quotes(lines, column)
             return
-        tally.n_numbers += n_filled
         known = values[~np.isnan(values)]
+        tally.n_filled += len(known)
+        tally.n_numbers += len(known)
         tally.all_integers &= bool((known == np.round(known)).all() and (abs(known) < 2**53).all())
         tally.counts_rows &= bool(
             np.isin(values - np.arange(len(values)) - n_before, (0, 1)).all() and (np.diff(values) == 1).all()
@@ -140,14 +157,14 @@ class TextFile:
         for lines, columns in self.batches():
             data = np.empty((len(taken), len(lines)))
             for plane, number in zip(data, taken, strict=True):
-                plane[:] = self.spelled_plainly(columns[number]).cast(pa.float64())
+                plane[:] = self.numbers(self.spelled_plainly(columns[number]))
             batch = {"data": data.T}
             for role, (number, as_integers) in extras.items():
                 if as_integers:
-                    values = np.asarray(self.spelled_plainly(columns[number]).cast(pa.float64()))
+                    values = self.numbers(self.spelled_plainly(columns[number]))
                     batch[role] = np.nan_to_num(values, nan=MISSING).astype(np.int64)
                 else:
-                    batch[role] = columns[number].to_numpy(zero_copy_only=False)
+                    batch[role] = self.texts(columns[number])
             yield batch
 
 
@@ -160,6 +177,8 @@ def csv_source(path: Path, options: Options) -> Source:
     for lines, columns in file.batches():
         for name, tally, column in zip(names, tallies, columns, strict=True):
             file.tally(tally, lines, column, n_rows)
+            if roles.get(name) in ("truth", "ids"):
+                tally.n_empty += int(np.count_nonzero(file.texts(column) == ""))
             if roles.get(name) == "ids":
                 padded_ids |= bool(
                     compute.any(compute.match_substring_regex(column, r"^0\d|^$|[^-\d]")).as_py()
@@ -174,12 +193,9 @@ def csv_source(path: Path, options: Options) -> Source:
         if (role := roles.get(name)) == "drop":
             left[name] = "--drop"
         elif role is not None:
-            if tally.n_filled < n_rows:
-                notes.append(f"The column {name!r} is blank in {n_rows - tally.n_filled:,} of the rows.")
-            extras[role] = (
-                number,
-                not tally.fault and tally.all_integers and not (role == "ids" and padded_ids),
-            )
+            as_integers = not tally.fault and tally.all_integers and not (role == "ids" and padded_ids)
+            extras[role] = number, as_integers
+            notes += _blank_note(name, n_rows - tally.n_filled if as_integers else tally.n_empty)
         elif not tally.n_filled:
             left |= {name: "empty"} if file.dialect.names[number] else {}
         elif tally.fault and 2 * tally.n_numbers < tally.n_filled:
@@ -197,19 +213,31 @@ def csv_source(path: Path, options: Options) -> Source:
                 notes.append(
                     f"The column {name!r} only counts the rows. --ids or --drop keeps it out of data."
                 )
-            if tally.n_filled < n_rows:
-                notes.append(f"The column {name!r} is blank in {n_rows - tally.n_filled:,} of the rows.")
+            notes += _blank_note(name, n_rows - tally.n_filled)
     chosen = [names[number] for number in taken]
     return Source((n_rows, len(taken)), partial(file.converted, taken, extras), chosen, chosen, left, notes)
 
 
+def _trimmed(column: Any) -> Any:
+    """Arrow leaves the quotes on a cell that has padding before them."""
+    column = compute.utf8_trim_whitespace(column)
+    if compute.any(compute.starts_with(column, '"')).as_py():
+        return compute.replace_substring_regex(column, r'^"\s*([^"]*?)\s*"$', r"\1")
+    return column
+
+
+def _blank_note(name: str, n_blank: int) -> list[str]:
+    return [f"The column {name!r} is blank in {n_blank:,} of the rows."] if n_blank else []
+
+
 def _distinct(names: list[str]) -> list[str]:
     """A name that is blank or repeats gains its column's number."""
-    counts = Counter(names)
-    return [
-        name if name and counts[name] == 1 else f"{name or 'x'}{'.' * bool(name)}{n}"
-        for n, name in enumerate(names)
-    ]
+    while "" in (counts := Counter(names)) or len(counts) < len(names):
+        names = [
+            name if name and counts[name] == 1 else f"{name or 'x'}{'.' * bool(name)}{n}"
+            for n, name in enumerate(names)
+        ]
+    return names
 
 
 def _bad_cell(file: TextFile, name: str, line: int, cell: str) -> InputError:
@@ -219,7 +247,10 @@ def _bad_cell(file: TextFile, name: str, line: int, cell: str) -> InputError:
             "or save the column as plain numbers"
         )
     elif line == file.dialect.data_line + 1:
-        remedy = f"Remove the line if it holds units, or else mend the cell, or give --missing {cell[:40]!r}"
+        remedy = (
+            f"Give --skip-rows {line - 1} if this line names the columns, remove it if it holds units, "
+            f"or else mend the cell, or give --missing {cell[:40]!r}"
+        )
     else:
         remedy = f"Mend the cell, or give --missing {cell[:40]!r} if it stands for no value"
     return InputError(
