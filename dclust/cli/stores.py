@@ -1,7 +1,6 @@
 """The commands that make stores and look into them."""
 
 import json
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -58,7 +57,7 @@ def inspect(
 
 
 def import_(
-    file: Annotated[Path, Argument(metavar="FILE", help="A CSV, Parquet or .npy file.")],
+    file: Annotated[str, Argument(metavar="FILE", help="A CSV, Parquet or .npy file.")],
     store: NewStore,
     truth: Annotated[str | None, Option(metavar="COLUMN", help="Known labels, for the array truth.")] = None,
     ids: Annotated[str | None, Option(metavar="COLUMN", help="Names of rows, for the array ids.")] = None,

@@ -18,6 +18,9 @@ Location = str | os.PathLike[str]
 
 _SETTINGS = ("AWS_", "AZURE_", "GOOGLE_")
 _SECRET_NAME = re.compile("KEY|SECRET|TOKEN|PASSWORD")
+# Not left to a URL parser, since a secret key may hold a slash. Azure puts the container before an @.
+_CREDENTIALS = re.compile(r"\?|://(?!\[)[^/]*:(?!\d+/).*@|(?<!abfs)(?<!abfss)://[^/]*@")
+_QUOTED_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|\?\S+")
 
 
 def is_url(location: Location) -> bool:
@@ -30,12 +33,10 @@ def resolve(location: Location, base: Location = ".") -> str:
     if not is_url(text):
         path = unquote(urlsplit(text).path) if text.startswith("file://") else text
         return os.path.normpath(Path(base, Path(path).expanduser()).absolute())
-    parts = urlsplit(text)
-    # In Azure's URLs, what precedes the @ is the container.
-    if parts.query or parts.password or (parts.username and not parts.scheme.startswith("abfs")):
+    if _CREDENTIALS.search(text):
         raise InputError(
-            f"The {parts.scheme}:// URL holds a user, a password or a query, which would be recorded with "
-            "the run. Remove it, and give credentials in the environment, such as AWS_ACCESS_KEY_ID."
+            "The URL holds a user, a password or a query, which would be recorded with the run. "
+            "Remove it, and give credentials in the environment, such as AWS_ACCESS_KEY_ID."
         )
     return text.rstrip("/")
 
@@ -101,4 +102,4 @@ def _reason(error: Exception) -> str:
     for name, value in os.environ.items():
         if name.startswith(_SETTINGS) and _SECRET_NAME.search(name) and value:
             text = text.replace(value, "***")
-    return text[:500]
+    return _QUOTED_CREDENTIALS.sub("", text)[:500]

@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from obstore.exceptions import GenericError
 
 from dclust import InputChangedError, InputError, KMeans, open_table
 from dclust.data.examples import write_example
-from dclust.data.storage import zarr_store
+from dclust.data.importing.files import import_file
+from dclust.data.importing.source import Options
+from dclust.data.storage import explained, resolve, zarr_store
 from dclust.data.writing import ResultWriter
 from dclust.engine.driver import drive
 from dclust.engine.passes import reduce
@@ -112,6 +115,34 @@ def test_a_wrong_url_gets_a_message_without_secrets(s3):
     with pytest.raises(InputError, match="environment") as refused:
         open_table(s3.replace("//", "//me:hunter2@"))
     assert "hunter2" not in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "s3://key:hunter2/more@bucket/a.zarr",
+        "s3://key:hunter2#@bucket/a.zarr",
+        "s3://hunter2@bucket/a.zarr",
+        "simplecache::s3://key:hunter2@bucket/a.zarr",
+        "abfs://container:hunter2@account/a.zarr",
+        "az://container/a.zarr?sig=hunter2",
+    ],
+)
+def test_a_secret_in_a_url_is_refused_and_not_repeated(url, tmp_path):
+    for use in (resolve, partial(import_file, location=tmp_path / "new", options=Options())):
+        with pytest.raises(InputError) as refused:
+            use(url)
+        assert "hunter2" not in str(refused.value)
+
+
+def test_a_port_a_container_or_an_at_sign_in_a_path_is_no_secret():
+    for url in ("http://127.0.0.1:80/me@home/a", "abfss://container@account/a", "s3://bucket/12:00/me@home"):
+        assert resolve(url) == url
+
+
+def test_a_failed_request_is_quoted_without_its_credentials():
+    with pytest.raises(OSError, match=r"GET http://127\.0\.0\.1/a in 1s$"), explained("az://container/a"):
+        raise GenericError("GET http://me:hunter2@127.0.0.1/a?sig=hunter2 in 1s")
 
 
 def test_a_store_on_a_web_server_is_read_without_a_listing(stored, scene, tmp_path, rows_of, monkeypatch):

@@ -9,7 +9,7 @@ from dclust.data.creating import check_target, write_store
 from dclust.data.importing.binary import npy_source, parquet_source
 from dclust.data.importing.source import Options, Source
 from dclust.data.importing.text import csv_source
-from dclust.data.storage import Location, resolve
+from dclust.data.storage import Location, is_url, resolve
 from dclust.errors import InputError
 
 _READERS = {".npy": npy_source, ".parquet": parquet_source, ".pq": parquet_source}
@@ -17,6 +17,8 @@ _OTHER_FORMATS = (".h5", ".h5ad", ".json", ".nc", ".npz", ".ods", ".tif", ".tiff
 
 
 def import_file(path: Location, location: Location, options: Options, force: bool = False) -> Source:
+    if is_url(path):
+        raise InputError("The file to import must be on this machine. Download it first.")
     path = Path(path)
     if not path.is_file():
         raise InputError(f"{path} is not a file.")
