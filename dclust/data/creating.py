@@ -1,5 +1,6 @@
 """New stores of rows by features. A store appears whole or not at all, and replaces nothing unasked."""
 
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -35,6 +36,8 @@ def check_target(location: Location, force: bool) -> None:
         names = [path.name for path in Path(location).glob("*")]
     if names and not set(names) & set(MARKERS):
         raise InputError(f"{location} exists and is not a Zarr store, so even --force does not replace it.")
+    if not is_url(location) and (os.path.ismount(location) or Path(location).resolve() == Path.cwd()):
+        raise InputError(f"{location} is in use, so no store can take its place. Name a new folder in it.")
     if names and not force:
         raise InputError(f"The store {location} exists. Choose another place, or replace it with --force.")
 
@@ -52,7 +55,7 @@ def write_store(
 
     location = resolve(location)
     check_target(location, force)
-    with (_staged_remotely if is_url(location) else _staged_locally)(location) as staging:
+    with _staged_remotely(location) if is_url(location) else _staged_locally(location, force) as staging:
         group = zarr.create_group(zarr_store(staging, read_only=False), attributes=dict(attributes or {}))
         arrays: dict[str, Any] = {}
         waiting: list[Batch] = []
@@ -91,7 +94,7 @@ def _create_arrays(group: Any, batch: Batch, n_rows: int) -> dict[str, Any]:
 
 
 @contextmanager
-def _staged_locally(location: str) -> Iterator[str]:
+def _staged_locally(location: str, force: bool) -> Iterator[str]:
     target = Path(location).resolve()
     staging, old = (target.with_name(f".{target.name}.{kind}-{uuid4().hex[:8]}") for kind in ("new", "old"))
     try:
@@ -100,6 +103,7 @@ def _staged_locally(location: str) -> Iterator[str]:
         raise InputError(f"Cannot create {location}: {error.strerror}.") from None
     try:
         yield str(staging)
+        check_target(location, force)  # something may have been put there since
         if target.exists():
             target.rename(old)
         staging.rename(target)

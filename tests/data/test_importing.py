@@ -7,6 +7,7 @@ import xarray as xr
 import zarr
 
 from dclust import InputError, open_table
+from dclust.data.creating import write_store
 from dclust.data.examples import write_example
 from dclust.data.importing.files import import_file
 from dclust.data.importing.source import Options
@@ -172,6 +173,22 @@ def test_a_store_is_replaced_only_when_asked_and_only_by_a_whole_one(imported, t
     (tmp_path / "photos/cat.jpg").touch()
     with pytest.raises(InputError, match="not a Zarr store"):
         write_example("iris", tmp_path / "photos", force=True)
+
+
+def test_what_appears_while_a_store_is_written_is_kept(tmp_path):
+    def batches():
+        write_example("iris", tmp_path / "new")
+        yield {"data": np.ones((2, 2))}
+
+    with pytest.raises(InputError, match="--force"):
+        write_store(tmp_path / "new", batches(), 2)
+    assert open_table(tmp_path / "new").shape == (150, 4)
+
+
+def test_the_working_directory_is_never_replaced(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="in use"):
+        write_example("iris", ".")
 
 
 def test_parquet_with_lists_and_categories(imported, tmp_path):
