@@ -216,6 +216,9 @@ class StoreCatalogue(Catalogue):
             return False
         if fill != 0 or any(key in attrs for key in MASKS):
             return bool(fill != 0)
-        # A writer that gave the grid mapping no fill value does not put zero by default.
-        mapping = self.node(posixpath.join(posixpath.dirname(path), str(attrs.get("grid_mapping"))))
-        return "scale_factor" in attrs or (mapping or {}).get("fill_value", 0) is None
+        # A writer that gave the coordinates no fill value, or NaN, does not put zero by default.
+        names = (*self._axes(path, 0), *self._referenced(path))
+        others = (self.node(posixpath.join(posixpath.dirname(path), name)) for name in names)
+        fills = [node.get("fill_value") for node in others if node is not None]
+        is_packed = "scale_factor" in attrs or "add_offset" in attrs
+        return is_packed or (0 not in fills and (None in fills or "NaN" in fills))

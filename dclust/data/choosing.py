@@ -4,12 +4,13 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
+from math import isfinite
 
 import numpy as np
 
 from dclust.data.catalogue import Catalogue, listed
 from dclust.data.chunks import Absence
-from dclust.data.conventions import with_masks
+from dclust.data.conventions import missing_values, with_masks
 from dclust.data.fields import Field
 from dclust.data.selection import dimension
 from dclust.data.spec import InputSpec
@@ -41,6 +42,13 @@ def feature_fields(catalogue: Catalogue, spec: InputSpec) -> list[Field]:
         if not field.shape or 0 in field.shape:
             raise InputError(f"{field.name} has shape {field.shape}, so it holds no rows of features.")
     nodata = [] if spec.nodata is None else np.ravel(spec.nodata).tolist()
+    dtypes = sorted({field.array.dtype for field in fields}, key=str)
+    for value in filter(isfinite, nodata):
+        if not any(missing_values({}, dtype, [value]) for dtype in dtypes):
+            raise InputError(
+                f"nodata: {value} cannot be stored as {listed(dtypes)}. Give the value as it is stored, "
+                "before any scale_factor or add_offset."
+            )
     return [replace(field, attrs=with_masks(field.attrs, field.array.dtype, nodata)) for field in fields]
 
 
@@ -98,7 +106,8 @@ def coordinates(catalogue: Catalogue, features: list[Field], sizes: Mapping[str,
     for field in features:
         for name, coord in catalogue.coordinates(field).items():
             if coord.sizes.items() <= sizes.items():
-                coords[name] = coord.exact()
+                can_have_gaps = name not in sizes and coord.array.dtype.itemsize < 8
+                coords[name] = coord if can_have_gaps else coord.exact()
             else:
                 message = (
                     f"Left out the coordinate {coord.name} {coord.sizes}, which does not fit {dict(sizes)}."

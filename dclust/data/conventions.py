@@ -24,8 +24,7 @@ def working_dtype(stored: np.dtype, attrs: Attributes | None = None) -> np.dtype
     """float32 where it holds the stored values, else float64."""
     narrow = np.can_cast(stored, np.float32)
     if narrow and attrs and "add_offset" in attrs:
-        offset, scale = (abs(float(np.ravel(attrs.get(key, 1))[0])) for key in ("add_offset", "scale_factor"))
-        narrow = offset * _SPARE_PRECISION <= scale * 2**24
+        narrow = abs(attrs["add_offset"]) * _SPARE_PRECISION <= abs(attrs.get("scale_factor", 1)) * 2**24
     return np.dtype(np.float32 if narrow else np.float64)
 
 
@@ -56,10 +55,19 @@ def _number(value: Any) -> float:
 
 
 def with_masks(attrs: Attributes, dtype: np.dtype, extra: Iterable[float] = ()) -> dict[str, Any]:
-    """The attributes, with every way of declaring missing values folded into `missing_value`."""
+    """The attributes, with all that declare missing values folded into `missing_value`, and plain packing."""
     missing = missing_values(attrs, dtype, extra)
     others = {key: value for key, value in attrs.items() if key not in MASKS}
+    others |= {key: _one_number(key, attrs[key]) for key in PACKING[:2] if key in attrs}
     return others | ({"missing_value": missing} if missing else {})
+
+
+def _one_number(key: str, value: Any) -> float:
+    """xarray takes the type of its result from this, and would keep an integer."""
+    try:
+        return float(np.unique(value).item())
+    except (TypeError, ValueError):
+        raise InputError(f"The attribute {key} is {value!r}, but must be one number.") from None
 
 
 def is_coded(attrs: Attributes) -> bool:
@@ -79,8 +87,6 @@ def decode(values: np.ndarray, attrs: Attributes, times: bool = False) -> np.nda
 
     wanted = ("missing_value", *PACKING, *(TIME_CODING if times else ()))
     coding = {key: attrs[key] for key in wanted if key in attrs}
-    # xarray takes the type of the result from these, and would keep an integer.
-    coding |= {key: float(np.ravel(coding[key])[0]) for key in PACKING[:2] if key in coding}
     missing = coding.pop("missing_value", [])
     if missing:
         coding["_FillValue"] = missing[0]

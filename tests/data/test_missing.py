@@ -158,6 +158,41 @@ def test_zeros_in_a_zarr_2_raster_are_missing_only_if_xarray_was_told_so(
     np.testing.assert_array_equal(rows_of(table)[0, 0], [np.nan if declared else 0] * 3)
 
 
+@pytest.mark.parametrize("x", [[1, 2], [0.5, 1.5]])
+@pytest.mark.parametrize("encoding", [{}, {"_FillValue": 0}])
+def test_a_fill_of_zero_in_zarr_2_means_what_it_does_to_xarray_which_wrote_it(stored, rows_of, x, encoding):
+    path = stored(
+        xr.Dataset({"v": ("x", np.uint16([0, 7]))}, {"x": x}), zarr_format=2, encoding={"v": encoding}
+    )
+    np.testing.assert_array_equal(rows_of(open_table(path)).ravel(), xr.open_zarr(path).v)
+
+
+def test_zeros_are_data_where_the_coordinates_have_the_default_fill_too(tmp_path, rows_of):
+    group = zarr.create_group(tmp_path, zarr_format=2)
+    for name in ("x", "v"):
+        group.create_array(name, data=np.arange(3.0), attributes={"_ARRAY_DIMENSIONS": ["x"]})
+    assert rows_of(open_table(tmp_path)).ravel().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("nodata", [-99.9, 40_000])
+def test_nodata_that_no_feature_can_hold_is_refused(stored, nodata):
+    path = stored(np.int16([[-999], [2]]), attributes={"scale_factor": 0.1})
+    with pytest.raises(InputError, match=f"nodata: {nodata} .* int16"):
+        open_table(path, nodata=nodata)
+
+
+@pytest.mark.parametrize("scale", [[0.1, 0.2], "none", None])
+def test_packing_that_is_not_one_number_is_refused(stored, scale):
+    with pytest.raises(InputError, match="scale_factor is"):
+        open_table(stored(np.int16([[1, 2]]), attributes={"scale_factor": scale}))
+
+
+def test_a_coordinate_of_integers_keeps_its_gaps(stored, scene):
+    scene = scene.assign_coords(height=("y", [1, np.nan, 3, 4, 5]))
+    table = open_table(stored(scene, encoding={"height": {"dtype": "i2", "_FillValue": -1}}), features="band")
+    np.testing.assert_array_equal(table.to_xarray(np.zeros((5, 7))).height, scene.height)
+
+
 def test_a_dask_array_becomes_a_table_with_missing_rows(rows_of):
     values = np.where(np.arange(24).reshape(2, 3, 4) == 5, np.nan, 1)
     table = open_table(xr.DataArray(values).chunk(2).data, features=[-1])
