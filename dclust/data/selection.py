@@ -86,6 +86,11 @@ def _by_coordinate(selector: Any, values: np.ndarray, setting: str) -> np.ndarra
         if selector.last is not None:
             return np.flatnonzero(_newest(values, selector.last, setting))[:: selector.step]
         low, high = selector.start, selector.stop
+        if _is_text(values):
+            # Names have no order but that of storage: by spelling, B10 would lie between B1 and B2.
+            first = 0 if low is None else _by_coordinate(low, values, setting)[0]
+            last = len(values) - 1 if high is None else _by_coordinate(high, values, setting)[-1]
+            return np.arange(min(first, last), max(first, last) + 1, selector.step)
         inside = _between(values, low, high, setting)
         if not inside.any() and low is not None and high is not None:
             inside = _between(values, high, low, setting)
@@ -102,9 +107,12 @@ def _is_dates(values: np.ndarray) -> bool:
     return values.dtype.kind == "M" or bool(values.size and hasattr(values.flat[0], "calendar"))
 
 
+def _is_text(values: np.ndarray) -> bool:
+    return values.dtype.kind in "OU" and not _is_dates(values)
+
+
 def _between(values: np.ndarray, low: Any, high: Any, setting: str) -> np.ndarray:
     """Both ends are included. A date includes all that it names, so "2020-01" is a month."""
-    is_text = values.dtype.kind in "OU" and not _is_dates(values)
     try:
         if _is_dates(values):
             return _between_dates(values, *(None if end is None else str(end) for end in (low, high)))
@@ -115,7 +123,7 @@ def _between(values: np.ndarray, low: Any, high: Any, setting: str) -> np.ndarra
             elif end is not None and values.dtype.kind == "f":
                 inside &= compare(values, end + sign * abs(end) * _ROUNDING)
             elif end is not None:
-                inside &= compare(values, str(end) if is_text else end)
+                inside &= compare(values, str(end) if _is_text(values) else end)
         return inside
     except (TypeError, ValueError, KeyError):
         given = " and ".join(dict.fromkeys(repr(end) for end in (low, high) if end is not None))

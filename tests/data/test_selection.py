@@ -130,6 +130,20 @@ def test_categories_serve_as_truth_and_in_where(anndata):
     assert table.feature_names[:2] == ("gene0", "gene1")
 
 
+@pytest.mark.parametrize(
+    ("ends", "names"),
+    [
+        ({"start": "B2", "stop": "B10"}, ("B2", "B9", "B10")),
+        ({"start": "B9", "stop": "B1"}, ("B1", "B2", "B9")),
+        ({"start": "B9"}, ("B9", "B10", "B11")),
+        ({"stop": "B9", "step": 2}, ("B1", "B9")),
+    ],
+)
+def test_a_range_of_names_follows_their_stored_order(ends, names):
+    bands = xr.DataArray(np.eye(5), {"band": ["B1", "B2", "B9", "B10", "B11"]}, ("row", "band"))
+    assert open_table(bands, select={"band": ends}).feature_names == names
+
+
 def test_a_coordinate_that_does_not_fit_is_not_dropped_silently(stored, scene):
     import zarr
 
