@@ -14,13 +14,15 @@ class UndefinedScore(InputError):
 
 
 def is_labelled(labels: np.ndarray) -> np.ndarray:
-    """False for -2, NaN and None."""
+    """False for -2, NaN, None and the empty string."""
     if labels.dtype.kind == "O":
         from pandas import notna
 
         labelled = notna(labels)
-        labelled[labelled] = labels[labelled] != MISSING
+        labelled[labelled] = (labels[labelled] != MISSING) & (labels[labelled] != "")
         return labelled
+    if labels.dtype.kind in "STU":
+        return np.strings.str_len(labels) > 0
     if labels.dtype.kind == "f":
         return (labels != MISSING) & ~np.isnan(labels)
     return labels != MISSING if labels.dtype.kind == "i" else np.ones(len(labels), bool)

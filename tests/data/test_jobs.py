@@ -159,6 +159,20 @@ def test_a_csv_file_goes_from_import_to_a_scored_run(inspected, tmp_path):
     assert inspected(tmp_path / "t.zarr")["input"]["truth"] == "truth"
 
 
+def test_rows_whose_class_is_blank_are_left_out_of_the_score(tmp_path):
+    (tmp_path / "t.csv").write_text("a,kind\n0,x\n1,x\n2,\n100,y\n101,y\n102,\n")
+    command("import", tmp_path / "t.csv", tmp_path / "t.zarr", "--truth", "kind")
+    dclust.run(
+        {
+            "input": {"store": str(tmp_path / "t.zarr"), "truth": "truth"},
+            "step": [{"use": "kmeans", "n_clusters": 2}],
+            "evaluate": {"metrics": ["adjusted_rand"]},
+            "output": {"store": str(tmp_path / "out")},
+        }
+    )
+    assert json.loads((tmp_path / "out/latest/run.json").read_text())["metrics"]["adjusted_rand"] == 1
+
+
 def test_a_damaged_chunk_leaves_the_latest_run_in_place(stored, tmp_path):
     path = stored(ROWS, chunks=(50, 3))
     good = dclust.run(job(path, tmp_path / "out"))
