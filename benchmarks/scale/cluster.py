@@ -78,7 +78,11 @@ def arrays(options: Namespace) -> dict[str, Any]:
     stored = da.from_zarr(mixture_store(options.folder, 0.2))
     model = dclust.KMeans(GROUPS, init=rows[:GROUPS], max_iter=10, tol=0)
     with local_cluster(2, "1700MB") as client, using(client=client):
-        for name, array in {"from_zarr": stored, "anomalies": stored - stored.mean(0), "from_array": given}.items():
+        for name, array in {
+            "from_zarr": stored,
+            "anomalies": stored - stored.mean(0),
+            "from_array": given,
+        }.items():
             before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
             found[f"{name}: seconds"] = seconds(partial(model.fit, array))
             sent = psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before

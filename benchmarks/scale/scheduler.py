@@ -53,7 +53,10 @@ def scheduler(options: Namespace) -> dict[str, Any]:
     listing, centres = np.ones(20 * LAYOUT.n_blocks, np.uint8), np.ones((N_CLUSTERS, N_FEATURES))
     blocks = Blocks.from_reader(partial(_read, listing), LAYOUT, N_FEATURES, _ROW.dtype)
     found: dict[str, Any] = {"blocks": LAYOUT.n_blocks}
-    with LocalCluster(n_workers=0, silence_logs=logging.CRITICAL, **LOOPBACK) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=0, silence_logs=logging.CRITICAL, **LOOPBACK) as cluster,
+        Client(cluster) as client,
+    ):
         spawn = multiprocessing.get_context("spawn")
         workers = spawn.Process(target=_serve, args=[cluster.scheduler_address], daemon=True)
         workers.start()

@@ -20,7 +20,9 @@ N_CHUNKS = 100_000
 
 def _median_seconds(*arguments: Any) -> float:
     command = [sys.executable, "-m", "dclust", *arguments]
-    return median(seconds(partial(subprocess.run, command, check=True, capture_output=True)) for _ in range(3))
+    return median(
+        seconds(partial(subprocess.run, command, check=True, capture_output=True)) for _ in range(3)
+    )
 
 
 def start(options: Namespace) -> dict[str, Any]:

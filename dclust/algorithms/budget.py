@@ -4,8 +4,8 @@ from dask.utils import format_bytes
 
 from dclust.algorithms.base import Estimator
 from dclust.engine.blocks import Blocks
+from dclust.engine.builder import client_for
 from dclust.engine.context import resources
-from dclust.engine.graphs import client_for
 from dclust.errors import InputError
 
 # Any machine has this much, and asking the machine takes as long as a small fit.

@@ -11,7 +11,7 @@ import numpy as np
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce, together
-from dclust.engine.sampling import Sample, draw_sample, largest_sample, sample_block
+from dclust.engine.sampling import Drawn, Sample, draw_sample, largest_sample, sample_block
 from dclust.errors import InputError
 from dclust.kernels.nearest import Centres, distances_to
 from dclust.kernels.seeding import plus_plus
@@ -47,7 +47,7 @@ def weighted_sample(
     draw = partial(
         _sample_by_distance, rough, per_weight, per_inertia, size / 4 / n_rows, int(rng.integers(2**62))
     )
-    return Sample.joined((yield from reduce(blocks, draw))), n_rows
+    return Sample.joined((yield from reduce(blocks, draw)).parts), n_rows
 
 
 def require_rows(n_rows: int, n_clusters: int) -> None:
@@ -63,7 +63,7 @@ def _weight(block: Block) -> float:
 
 def _sample_by_distance(
     rough: Centres, per_weight: float, per_inertia: float, floor: float, seed: int, block: Block
-) -> list[Sample]:
+) -> Drawn:
     if block.weights is not None:
         block = block.where(block.weights > 0)
     rates = distances_to(block.rows, rough.points, rough.labels(block.rows))

@@ -21,8 +21,9 @@ from dclust.algorithms.neighbours import NeighbourIndex, tree_is_faster
 from dclust.algorithms.parameters import MAX_CLUSTERS, Range, generator
 from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
+from dclust.engine.builder import client_for
 from dclust.engine.context import resources
-from dclust.engine.graphs import client_for, map_rows
+from dclust.engine.graphs import map_rows
 from dclust.engine.passes import Fit, count_rows, run_whole
 from dclust.errors import DclustWarning, InputError
 from dclust.kernels.nearest import Centres

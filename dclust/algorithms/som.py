@@ -22,9 +22,9 @@ from dclust.algorithms.som_training import (
 )
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
+from dclust.engine.builder import client_for
 from dclust.engine.context import resources
 from dclust.engine.driver import drive
-from dclust.engine.graphs import client_for
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, reduce, run_whole
 from dclust.engine.sampling import MAX_SAMPLE_BYTES, draw_sample, largest_sample

@@ -6,9 +6,11 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
-from dask import is_dask_collection, optimize
+from dask import config, is_dask_collection, optimize
+from dask._task_spec import convert_legacy_graph
 
 from dclust.engine.block import Block, Output
+from dclust.engine.holding import common_keys, literal_keys
 from dclust.engine.layout import Layout
 from dclust.engine.merging import Span
 
@@ -23,17 +25,32 @@ class Aligned:
         self.array = array.rechunk(layout.chunks + (-1,) * self._n_trailing) if self.is_lazy else array
 
     @cached_property
-    def optimized(self) -> Any:
-        return optimize(self.array)[0]
+    def _optimized(self) -> Any:
+        with config.set({"optimization.fuse.active": False}):  # it would hide the graph's data in tasks
+            return optimize(self.array)[0]
+
+    @cached_property
+    def graph(self) -> dict[Any, Any]:
+        return convert_legacy_graph(dict(self._optimized.__dask_graph__()))
+
+    @cached_property
+    def _common_keys(self) -> set[Any]:
+        last = self.layout.n_blocks - 1
+        return common_keys(self.graph, [self.key(i) for i in (0, last // 2, last)]) if last > 1 else set()
+
+    def lasting_keys(self, on_cluster: bool) -> set[Any]:
+        """The nodes that each pass would otherwise work out, or send, again."""
+        literal = literal_keys(self.graph)
+        return self._common_keys | literal if on_cluster else self._common_keys - literal
 
     def key(self, index: int) -> tuple[Any, ...]:
-        return (self.optimized.name, *self.layout.cell(index), *(0,) * self._n_trailing)
+        return (self._optimized.name, *self.layout.cell(index), *(0,) * self._n_trailing)
 
     def piece(self, index: int) -> np.ndarray:
         return self.array[self.layout.region(index)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stage:
     """`function(block, *pieces)` gives the next block; the first stage gets a block number instead."""
 

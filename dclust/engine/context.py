@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import psutil
 from dask import config
@@ -34,11 +34,20 @@ class Observer:
         """Called before every pass, those over in-memory samples included. Must be cheap."""
 
 
+class Reserve(NamedTuple):
+    """The memory that the work will need beside its blocks, and that kept blocks must leave free."""
+
+    task_bytes: int = 0  # in each running task
+    driver_bytes: int = 0
+    whole_bytes: int = 0  # in one task
+
+
 @dataclass(frozen=True)
 class Context:
     client: "Client | Literal['active'] | None" = "active"
     memory_limit: int | None = None  # of this process when it does the work itself; workers know theirs
     observer: Observer = field(default_factory=Observer)
+    reserve: Reserve = field(default_factory=Reserve)
 
 
 _DEFAULT = Context()

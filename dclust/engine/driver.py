@@ -6,8 +6,10 @@ from typing import Any, TypeVar
 
 from dclust.engine.block import Block, join
 from dclust.engine.blocks import Blocks
+from dclust.engine.builder import Builder, client_for
 from dclust.engine.context import current, resources
-from dclust.engine.graphs import Builder, client_for, inline_block, reduce_now
+from dclust.engine.graphs import inline_block, reduce_now
+from dclust.engine.holding import holding
 from dclust.engine.pairs import reduce_pairs
 from dclust.engine.passes import Fit, Pairs, Reduce, Request, Whole
 
@@ -16,6 +18,11 @@ T = TypeVar("T")
 
 def drive(fit: Fit[T]) -> T:
     """Run a fit to its end. A fit may itself call this for work on a sample that it holds."""
+    with holding():
+        return _answer(fit)
+
+
+def _answer(fit: Fit[T]) -> T:
     observer = current().observer
     answers: Any = None
     while True:

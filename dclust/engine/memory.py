@@ -1,8 +1,9 @@
 """How much stays in memory between passes, in plain arithmetic."""
 
 from dclust.engine.blocks import Blocks
+from dclust.engine.builder import client_for
 from dclust.engine.context import Resources, resources
-from dclust.engine.graphs import client_for, keep_leading
+from dclust.engine.graphs import keep_leading
 from dclust.kernels.nearest import CACHE_FEATURE_BYTES, CACHE_ROW_BYTES
 
 # A running task holds stored chunks, their decoded rows, a prepared copy and its output.

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+_TASKS_PER_THREAD = 2
+_LARGE_TASK_BYTES = 2**26
+
 
 class Span(NamedTuple):
     """A subtree: `size` is a power of two that divides `start`. The last span may overhang the blocks."""
@@ -22,6 +25,21 @@ def spans(start: int, stop: int, largest: int) -> Iterator[Span]:
             size //= 2
         yield Span(start, size)
         start += size
+
+
+def shared_out(start: int, stop: int, n_threads: int, largest: int) -> Iterator[Span]:
+    """Spans in whole rounds of one for each thread, and then smaller ones, so that threads end together."""
+    size = 1 << (max(1, min(largest, (stop - start) // (_TASKS_PER_THREAD * n_threads))).bit_length() - 1)
+    for step in (size, max(1, size // 2)):
+        end = stop - (stop - start) % (step * n_threads)
+        yield from spans(start, end, step)
+        start = end
+    yield from spans(start, stop, size // 4)
+
+
+def fan_in(task_bytes: int) -> int:
+    """How many summaries wait for one merge."""
+    return 8 if task_bytes < _LARGE_TASK_BYTES else 2
 
 
 def merge(left: Any, right: Any) -> Any:

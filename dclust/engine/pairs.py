@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from dclust.engine.block import Block
-from dclust.engine.graphs import Builder, inline_block
+from dclust.engine.builder import Builder
+from dclust.engine.graphs import inline_block
 from dclust.engine.merging import Span, fold
 from dclust.engine.passes import Pairs
 from dclust.engine.scheduling import start

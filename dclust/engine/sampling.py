@@ -13,6 +13,8 @@ from dclust.kernels.random import uniform_at
 
 # Samples are gathered where the driver runs. The cap is fixed so that memory changes no result.
 MAX_SAMPLE_BYTES = 128 * 2**20
+_MOST_SMALL_PARTS = 16
+_SMALL_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Sample:
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
-        """The samples of single blocks as one, in order of position."""
+        """In order of position."""
         names = ("rows", "row_weights", "positions", "draws", "rates")
         arrays: list[Any] = [np.concatenate([getattr(part, name) for part in parts]) for name in names]
         arrays.append({name: np.concatenate([p.columns[name] for p in parts]) for name in parts[0].columns})
@@ -64,21 +66,31 @@ class Sample:
         return whole if in_order else whole.take(np.argsort(whole.positions))
 
 
-def sample_block(block: Block, rates: float | np.ndarray, seed: int) -> list[Sample]:
-    """A block's part of a sample, as a summary. `Sample.joined` finishes it."""
+@dataclass(frozen=True)
+class Drawn:
+    """A sample in the making, as a summary. Small parts join early: there may be a million blocks."""
+
+    parts: list[Sample]
+
+    def merge(self, other: Self) -> Self:
+        parts = self.parts + other.parts
+        is_small = len(parts) > _MOST_SMALL_PARTS and sum(part.rows.nbytes for part in parts) < _SMALL_BYTES
+        return type(self)([Sample.joined(parts)] if is_small else parts)
+
+
+def sample_block(block: Block, rates: float | np.ndarray, seed: int) -> Drawn:
     positions = block.positions()
     draws = uniform_at(positions, seed)
     drawn = np.flatnonzero(draws < rates)
-    return [
-        Sample(
-            block.rows.take(drawn, axis=0),
-            np.ones(len(drawn)) if block.weights is None else block.weights[drawn],
-            positions[drawn],
-            draws[drawn],
-            np.broadcast_to(rates, len(block))[drawn].astype(np.float64),
-            {name: values[drawn] for name, values in block.columns.items()},
-        )
-    ]
+    part = Sample(
+        block.rows.take(drawn, axis=0),
+        np.ones(len(drawn)) if block.weights is None else block.weights[drawn],
+        positions[drawn],
+        draws[drawn],
+        np.broadcast_to(rates, len(block))[drawn].astype(np.float64),
+        {name: values[drawn] for name, values in block.columns.items()},
+    )
+    return Drawn([part])
 
 
 def largest_sample(blocks: Blocks) -> int:
@@ -92,13 +104,13 @@ def draw_sample(blocks: Blocks, size: int, seed: int) -> Fit[tuple[Sample, int]]
     It takes one pass, or two when most rows turn out to be missing.
     """
     rate = size / blocks.layout.n_rows
-    parts, n_rows = yield from reduce(blocks, partial(_sample, rate, seed))
+    drawn, n_rows = yield from reduce(blocks, partial(_sample, rate, seed))
     if rate < 1 and (n_rows <= size or 2 * n_rows < blocks.layout.n_rows):
-        parts, n_rows = yield from reduce(blocks, partial(_sample, size / max(n_rows, 1), seed))
-    return Sample.joined(parts), n_rows
+        drawn, n_rows = yield from reduce(blocks, partial(_sample, size / max(n_rows, 1), seed))
+    return Sample.joined(drawn.parts), n_rows
 
 
-def _sample(rate: float, seed: int, block: Block) -> tuple[list[Sample], int]:
+def _sample(rate: float, seed: int, block: Block) -> tuple[Drawn, int]:
     if block.weights is not None:
         block = block.where(block.weights > 0)
     return sample_block(block, rate, seed), len(block)

@@ -10,9 +10,10 @@ from numbers import Integral
 from typing import Any
 
 from dclust.engine.blocks import Blocks
+from dclust.engine.builder import client_for
 from dclust.engine.context import resources
 from dclust.engine.driver import drive
-from dclust.engine.graphs import client_for, map_rows
+from dclust.engine.graphs import map_rows
 from dclust.engine.memory import keep
 from dclust.engine.passes import reduce
 from dclust.errors import DclustWarning, InputError

@@ -12,9 +12,9 @@ from dclust.algorithms.affine import fit_together, n_sharing
 from dclust.algorithms.base import Clusterer
 from dclust.data.table import Table
 from dclust.engine.blocks import Blocks
+from dclust.engine.builder import client_for
 from dclust.engine.context import resources
 from dclust.engine.driver import drive
-from dclust.engine.graphs import client_for
 from dclust.engine.memory import keep
 from dclust.engine.passes import together
 from dclust.service.model import Model

@@ -10,8 +10,8 @@ from dclust.algorithms.affine import n_sharing
 from dclust.algorithms.base import Clusterer, Cost, Estimator, Transformer
 from dclust.data.table import Table
 from dclust.engine.blocks import Blocks
+from dclust.engine.builder import client_for
 from dclust.engine.context import PROCESS_BYTES, Resources, resources
-from dclust.engine.graphs import client_for
 from dclust.engine.memory import WORKING_BLOCKS, blocks_that_fit, kept_block_bytes
 from dclust.errors import InputError
 from dclust.metrics.scoring import Scoring

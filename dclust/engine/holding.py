@@ -1,0 +1,52 @@
+"""What the passes of one fit have in common is sent, or worked out, once.
+
+Nothing is held for longer than the fit, so no later fit can meet a stale value.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from dask.task_spec import DataNode
+
+_held: ContextVar[dict[Any, Any]] = ContextVar("dclust_held")
+
+
+@contextmanager
+def holding() -> Iterator[None]:
+    token = _held.set(found := {})
+    try:
+        yield
+    finally:
+        _held.reset(token)
+        found.clear()  # a traceback would otherwise keep it on the cluster
+
+
+def held() -> dict[Any, Any]:
+    """Values, or futures of them. Outside a fit they are dropped at once."""
+    return _held.get({})
+
+
+def literal_keys(graph: Mapping[Any, Any]) -> set[Any]:
+    """The data that a graph carries, as that of `dask.array.from_array` does."""
+    return {key for key, node in graph.items() if isinstance(node, DataNode)}
+
+
+def common_keys(graph: Mapping[Any, Any], probes: list[Any]) -> set[Any]:
+    """The results that all these blocks take, such as the mean in `x - x.mean()`.
+
+    A pass has them in memory from its first block to its last anyway.
+    """
+    common = set.intersection(*(_upstream(graph, key, set()) for key in probes))
+    # Every chunk of x is common too, through the mean, but only one block reaches it any other way.
+    return common.intersection(*(_upstream(graph, key, common) for key in probes))
+
+
+def _upstream(graph: Mapping[Any, Any], key: Any, ends: set[Any]) -> set[Any]:
+    found, waiting = set(), [key]
+    while waiting:
+        if (key := waiting.pop()) in graph and key not in found:
+            found.add(key)
+            waiting += () if key in ends else getattr(graph[key], "dependencies", ())
+    return found
