@@ -5,10 +5,12 @@ import logging
 import multiprocessing
 import time
 from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
+import dask
 import numpy as np
 import psutil
 from distributed import Client, LocalCluster, Worker
@@ -24,6 +26,12 @@ N_WORKERS, THREADS_EACH = 125, 8
 N_FEATURES, N_CLUSTERS = 64, 256
 LAYOUT = Layout((10**13 // (4 * N_FEATURES),), (125_000,))
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+_UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.interval": "1h",
+    "distributed.admin.tick.interval": "1h",
+}
 _ROW = np.zeros((1, N_FEATURES), np.float32)
 
 
@@ -38,13 +46,16 @@ def _count(centres: np.ndarray, block: Block) -> int:
 def _serve(address: str) -> None:
     async def serve() -> None:
         async with AsyncExitStack() as stack:
+            # They all share one real thread, or this machine would do nothing but switch among them.
+            thread = stack.enter_context(ThreadPoolExecutor(1))
             for _ in range(N_WORKERS):
-                worker = Worker(address, nthreads=THREADS_EACH, memory_limit=0, **LOOPBACK)
+                worker = Worker(address, nthreads=THREADS_EACH, memory_limit=0, executor=thread, **LOOPBACK)
                 await stack.enter_async_context(worker)
             await worker.finished()
 
     logging.disable(logging.CRITICAL)
-    asyncio.run(serve())
+    with dask.config.set(_UNWATCHED):
+        asyncio.run(serve())
 
 
 def scheduler(options: Namespace) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from dclust.data.table import Table
 from dclust.data.usable import table_for_model
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
+from dclust.engine.context import Reserve, using
 from dclust.engine.driver import drive
 from dclust.engine.graphs import map_rows
 from dclust.engine.memory import keep
@@ -36,6 +37,10 @@ class Cost:
     task_bytes: int = 0  # in each running task, beyond its block
     driver_bytes: int = 0  # samples and the model, where the driver runs
     whole_bytes: int = 0  # in the one task that holds every row
+
+    @property
+    def reserve(self) -> Reserve:
+        return Reserve(self.task_bytes, self.driver_bytes, self.whole_bytes)
 
 
 class Estimator(BaseEstimator):
@@ -73,9 +78,10 @@ class Estimator(BaseEstimator):
 
     def _fit_blocks(self, blocks: Blocks) -> Blocks:
         self.check(blocks)
-        if self.cost(blocks.layout.n_rows, blocks.n_features, blocks.dtype).passes > 1:
-            blocks = keep(blocks)
-        drive(self.fitting(blocks))
+        cost = self.cost(blocks.layout.n_rows, blocks.n_features, blocks.dtype)
+        with using(reserve=cost.reserve):
+            blocks = keep(blocks) if cost.passes > 1 else blocks
+            drive(self.fitting(blocks))
         return blocks
 
     def _training_table(self, X: Any, sample_weight: Any = None) -> Table:

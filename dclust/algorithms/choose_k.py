@@ -23,6 +23,7 @@ from dclust.algorithms.k_candidates import (
 from dclust.algorithms.k_rules import best_gap, elbows, gaps, uniform_references, with_neighbours
 from dclust.algorithms.parameters import generator
 from dclust.engine.blocks import Blocks
+from dclust.engine.context import using
 from dclust.engine.driver import drive
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, together
@@ -70,8 +71,10 @@ def choose_k(
     reader = clone(estimator)
     blocks = reader._training_table(X, sample_weight).blocks
     check_choice(estimator, blocks, ks, criterion)
-    blocks = keep(blocks)
-    choice = drive(choosing(estimator, blocks, ks, criterion))
+    cost = choice_cost(estimator, ks, criterion, blocks.layout.n_rows, blocks.n_features, blocks.dtype)
+    with using(reserve=cost.reserve):
+        blocks = keep(blocks)
+        choice = drive(choosing(estimator, blocks, ks, criterion))
     vars(choice.best_estimator).update({name: v for name, v in vars(reader).items() if name.endswith("_")})
     choice.best_estimator._label_training_rows(blocks)
     return choice

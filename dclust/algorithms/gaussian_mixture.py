@@ -23,6 +23,7 @@ from dclust.algorithms.mixture_start import (
     StartMethod,
     covariance_shape,
     given_start,
+    largest_start,
     stacked,
     unstacked,
 )
@@ -80,7 +81,8 @@ class GaussianMixture(DensityMixin, Labeller):
         k = self.n_components
         model_bytes = 8 * (prod(covariance_shape(self.covariance_type, k, n_features)) + 3 * k * n_features)
         scratch_bytes = 1024 * (3 * n_features + k) + 12 * min(RUN_RESPONSIBILITIES, n_rows * k)
-        sample_bytes = min(MAX_SAMPLE_BYTES, n_rows * (n_features * dtype.itemsize + 32))
+        n_sampled = min(n_rows, largest_start(self.covariance_type, k, n_features))
+        sample_bytes = min(MAX_SAMPLE_BYTES, n_sampled * (n_features * dtype.itemsize + 32))
         return Cost(3 + self.max_iter, 6 * model_bytes + scratch_bytes, 10 * model_bytes + 2 * sample_bytes)
 
     def check(self, blocks: Blocks) -> None:

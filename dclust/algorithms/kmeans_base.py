@@ -10,9 +10,11 @@ from dclust.algorithms.base import Cost
 from dclust.algorithms.centre_model import CentreModel, given_centres
 from dclust.algorithms.centres import Members, Metric, assign, centre_outputs, in_metric
 from dclust.algorithms.coreset import require_rows
+from dclust.algorithms.kmeans_search import LAST_ROWS_PER_CENTRE
 from dclust.engine.block import Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
+from dclust.engine.layout import MAX_BLOCK_BYTES
 from dclust.engine.sampling import MAX_SAMPLE_BYTES, Sample
 from dclust.errors import DclustWarning, InputError
 from dclust.kernels.nearest import Centres
@@ -75,8 +77,12 @@ class BaseKMeans(CentreModel):
 
     def _cost(self, passes: int, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
         model_bytes = self.n_clusters * n_features * 8
-        sample_bytes = min(MAX_SAMPLE_BYTES, n_rows * (n_features * dtype.itemsize + 32))
-        return Cost(passes, task_bytes=6 * model_bytes, driver_bytes=2 * sample_bytes + 6 * model_bytes)
+        row_bytes = n_features * dtype.itemsize + 32
+        n_sampled = min(LAST_ROWS_PER_CENTRE * self.n_clusters, MAX_SAMPLE_BYTES // row_bytes)
+        sample_bytes = min(n_rows, max(4 * self.n_clusters, n_sampled)) * row_bytes
+        # A summary may wait at each level of the merge tree.
+        n_summaries = max(6, (n_rows * row_bytes // MAX_BLOCK_BYTES).bit_length())
+        return Cost(passes, n_summaries * model_bytes, driver_bytes=2 * sample_bytes + 6 * model_bytes)
 
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
         return centre_outputs(self.cluster_centers_, dtype, self.metric)

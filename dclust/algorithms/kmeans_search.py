@@ -20,7 +20,7 @@ from dclust.kernels.norms import unit_rows
 from dclust.kernels.seeding import plus_plus
 
 # A sample's centres are about 1 / (rows per centre) of the inertia from those of all the rows.
-_LAST_ROWS_PER_CENTRE = 16_000
+LAST_ROWS_PER_CENTRE = 16_000
 _GROWTH = 4
 # Local search gets as many iterations as cover all the rows this many times, up to a limit.
 _SEARCH_PASSES = 40
@@ -34,7 +34,7 @@ _MIN_PARALLEL_WORK = 2e8
 
 
 def last_sample_size(blocks: Blocks, n_clusters: int) -> int:
-    grown = min(sample_size(blocks, n_clusters, _LAST_ROWS_PER_CENTRE), blocks.layout.n_rows // _GROWTH)
+    grown = min(sample_size(blocks, n_clusters, LAST_ROWS_PER_CENTRE), blocks.layout.n_rows // _GROWTH)
     return max(grown, sample_size(blocks, n_clusters))
 
 

@@ -101,6 +101,17 @@ def _from_precisions(precisions: np.ndarray) -> dict[str, np.ndarray]:
     raise InputError("precisions_init must be positive, or symmetric and positive definite for matrices.")
 
 
+def _first_size(kind: CovarianceType, k: int, d: int) -> int:
+    """The rows from which the covariances can be told apart from chance."""
+    n_matrices = {"full": k, "tied": 1}.get(kind, 0)
+    return max(_MIN_ROWS, _ROWS_PER_COMPONENT * k, _ROWS_PER_FEATURE * d * n_matrices)
+
+
+def largest_start(kind: CovarianceType, k: int, d: int) -> int:
+    """The most rows that a start samples."""
+    return _MAX_GROWTH * _first_size(kind, k, d)
+
+
 @dataclass(frozen=True)
 class Starter:
     kind: CovarianceType
@@ -111,10 +122,7 @@ class Starter:
     rng: np.random.Generator
 
     def first_size(self, n_features: int) -> int:
-        """The rows from which the covariances can be told apart from chance."""
-        n_matrices = {"full": self.n_components, "tied": 1}.get(self.kind, 0)
-        for_matrices = _ROWS_PER_FEATURE * n_features * n_matrices
-        return max(_MIN_ROWS, _ROWS_PER_COMPONENT * self.n_components, for_matrices)
+        return _first_size(self.kind, self.n_components, n_features)
 
     def sample_size(self, blocks: Blocks) -> int:
         first = self.first_size(blocks.n_features)

@@ -44,8 +44,10 @@ def run(
     Example: dclust run scene.toml --memory-limit 4GB --set output.store=out/trial
     """
     from dclust.cli.progress import progress_display
+    from dclust.service.allocator import reuse_freed_memory
     from dclust.service.jobfile import load_job
 
+    reuse_freed_memory()
     loaded = load_job(job, settings or ())
     signal.signal(signal.SIGTERM, _stop)
     with progress_display() as display:

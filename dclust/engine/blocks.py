@@ -13,6 +13,9 @@ from dclust.engine.block import Block, Output
 from dclust.engine.holding import common_keys, literal_keys
 from dclust.engine.layout import Layout
 from dclust.engine.merging import Span
+from dclust.errors import InputError
+
+MAX_FEATURES = 50_000_000
 
 
 class Aligned:
@@ -101,6 +104,11 @@ class Blocks:
         in_memory: bool = False,
     ) -> Self:
         """`read(index, *pieces)` makes each block, from storage or from its piece of each input."""
+        if n_features > MAX_FEATURES:
+            raise InputError(
+                f"A row has {n_features:,} features, and the limit is {MAX_FEATURES:,}. "
+                "Check which dimensions are the features, or select fewer."
+            )
         stage = Stage(read, tuple(Aligned(array, layout) for array in inputs))
         return cls(layout, n_features, np.dtype(dtype), (stage,), weighted, in_memory)
 

@@ -1,6 +1,5 @@
 """Builds the Dask graph of one round trip. A task takes one span of blocks through its stages."""
 
-import pickle
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -155,8 +154,10 @@ class Builder:
 
 
 def _pickled_bytes(value: Any) -> int:
-    arrays: list[pickle.PickleBuffer] = []
-    return len(pickle.dumps(value, 5, buffer_callback=arrays.append)) + sum(a.raw().nbytes for a in arrays)
+    from distributed.protocol.pickle import dumps
+
+    arrays: list[Any] = []  # measured where they lie
+    return len(dumps(value, buffer_callback=arrays.append)) + sum(array.raw().nbytes for array in arrays)
 
 
 def _visit(

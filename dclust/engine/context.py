@@ -40,6 +40,7 @@ class Reserve(NamedTuple):
     task_bytes: int = 0  # in each running task
     driver_bytes: int = 0
     whole_bytes: int = 0  # in one task
+    read_bytes: int = 0  # in each task that reads, where the input is wider than the kept rows
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dclust.engine.blocks import Blocks
 from dclust.engine.builder import client_for
-from dclust.engine.context import Resources, resources
+from dclust.engine.context import PROCESS_BYTES, Reserve, Resources, current, resources
 from dclust.engine.graphs import keep_leading
 from dclust.kernels.nearest import CACHE_FEATURE_BYTES, CACHE_ROW_BYTES
 
@@ -10,6 +10,8 @@ from dclust.kernels.nearest import CACHE_FEATURE_BYTES, CACHE_ROW_BYTES
 WORKING_BLOCKS = 4
 # Dask starts to spill at 60% of a worker's limit, and spilling is the worst policy for repeated scans.
 _KEPT_SHARE = 0.55
+# Dask pauses a worker at this share of its limit. Without a cluster it leaves room for what malloc holds.
+_USABLE_SHARE = 0.8
 
 
 def kept_block_bytes(blocks: Blocks) -> int:
@@ -18,8 +20,12 @@ def kept_block_bytes(blocks: Blocks) -> int:
 
 
 def blocks_that_fit(blocks: Blocks, available: Resources) -> int:
-    working = available.threads_each * WORKING_BLOCKS * blocks.block_bytes
-    budget = available.n_processes * _KEPT_SHARE * (available.memory_each - working) - blocks.kept.n_bytes
+    reserve = Reserve() if blocks.in_memory else current().reserve
+    working = available.threads_each * max(WORKING_BLOCKS * blocks.block_bytes, reserve.read_bytes)
+    usable = _USABLE_SHARE * available.memory_each - working - available.threads_each * reserve.task_bytes
+    usable -= (1 - _USABLE_SHARE) * PROCESS_BYTES if client_for(blocks) else reserve.driver_bytes
+    each = min(_KEPT_SHARE * (available.memory_each - working), usable - reserve.whole_bytes)
+    budget = available.n_processes * each - blocks.kept.n_bytes
     return max(0, min(blocks.layout.n_blocks, int(budget // kept_block_bytes(blocks))))
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
+from dclust.engine.context import Reserve
 from dclust.engine.passes import Fit, reduce, together
 from dclust.engine.sampling import MAX_SAMPLE_BYTES
 from dclust.errors import InputError
@@ -21,13 +22,15 @@ from dclust.metrics.dispersion import Dispersion, davies_bouldin, dispersion_of
 from dclust.metrics.labels import UndefinedScore
 from dclust.metrics.names import METRICS
 from dclust.metrics.silhouette import Distance, Silhouette, directions_of, exact_silhouette
-from dclust.metrics.silhouette_pairs import rows_in_a_minute
+from dclust.metrics.silhouette_pairs import BAND_BYTES, rows_in_a_minute
 from dclust.metrics.silhouette_sample import Design, Strata, estimate_silhouette, strata_of
 
 __all__ = ["METRICS", "Scores", "Scoring", "Summary"]
 
 TRUTH = "truth"
 _SAMPLE_SIZE = 40_000
+_BAND_COPIES = 4  # picked, joined, sorted and packed
+_ROW_BYTES = 100  # that the exact silhouette holds for each row
 
 
 class Summary(NamedTuple):
@@ -71,6 +74,19 @@ class Scoring:
             return 2 + ("davies_bouldin" in self.names) if self.distance == "euclidean" else 1
         return int("davies_bouldin" in self.names)
 
+    def reserve(self, blocks: Blocks, n_clusters: int) -> Reserve:
+        """The memory that the Euclidean silhouette takes for its sample and its band."""
+        if "silhouette" not in self.names or self.distance != "euclidean":
+            return Reserve()
+        n_rows, row_bytes, sample_bytes = blocks.layout.n_rows, blocks.row_bytes, 0
+        if self.is_sampled(n_rows, blocks.n_features):
+            n_rows = self._design(blocks.n_features, row_bytes).most_rows(n_clusters)
+            sample_bytes = n_rows * (row_bytes + 16)
+        band_bytes = _BAND_COPIES * min(BAND_BYTES, n_rows * row_bytes)
+        if sample_bytes:
+            return Reserve(3 * sample_bytes, 3 * sample_bytes + band_bytes)
+        return Reserve(driver_bytes=_ROW_BYTES * n_rows, whole_bytes=band_bytes)
+
     def summarise(self, block: Block) -> Summary:
         """The summary of a block that has rows."""
         column, needs_truth = self.column, {METRICS[name].needs_truth for name in self.names}
@@ -79,7 +95,9 @@ class Scoring:
         return Summary(
             dispersion_of(column, block) if False in needs_truth else None,
             directions_of(column, block) if by_direction else None,
-            strata_of(column, self._design(block), block) if may_sample else None,
+            strata_of(column, self._design(block.rows.shape[1], block.rows[0].nbytes), block)
+            if may_sample
+            else None,
             contingency_of(TRUTH, column, block) if True in needs_truth else None,
         )
 
@@ -118,10 +136,10 @@ class Scoring:
         except UndefinedScore as reason:
             return str(reason)
 
-    def _design(self, block: Block) -> Design:
+    def _design(self, n_features: int, row_bytes: int) -> Design:
         if self.sample_size is not None:
             return Design(self.sample_size, self.sample_size // 4, self.seed)
         # Several summaries are alive at once while they merge, so each gets half of what a sample may.
-        room = min(MAX_SAMPLE_BYTES // 2 // block.rows[0].nbytes, rows_in_a_minute(block.rows.shape[1]) // 2)
+        room = min(MAX_SAMPLE_BYTES // 2 // row_bytes, rows_in_a_minute(n_features) // 2)
         size = min(_SAMPLE_SIZE, max(1, room // 2))
         return Design(size, room - size, self.seed)

@@ -40,6 +40,9 @@ class Design:
     spare: int  # further rows for topping up
     seed: int
 
+    def most_rows(self, n_clusters: int) -> int:
+        return self.size + min(_PLENTY * n_clusters, max(_FEWEST * n_clusters, self.spare))
+
     def rates(self, sizes: np.ndarray) -> np.ndarray:
         floor = min(_PLENTY, max(_FEWEST, self.spare / len(sizes)))
         return np.maximum(self.size / sizes.sum(), floor / sizes)

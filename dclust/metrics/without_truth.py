@@ -11,7 +11,7 @@ from typing import Any
 
 from dclust.engine.blocks import Blocks
 from dclust.engine.builder import client_for
-from dclust.engine.context import resources
+from dclust.engine.context import resources, using
 from dclust.engine.driver import drive
 from dclust.engine.graphs import map_rows
 from dclust.engine.memory import keep
@@ -89,7 +89,8 @@ def _exact_silhouette(blocks: Blocks, metric: str) -> Silhouette:
 
 def _score(blocks: Blocks, scoring: Scoring) -> Any:
     if not blocks.in_memory and scoring.further_passes(blocks.layout.n_rows, blocks.n_features):
-        blocks = keep(blocks)
+        with using(reserve=scoring.reserve(blocks, n_clusters=1)):
+            blocks = keep(blocks)
     summary = drive(reduce(blocks, scoring.summarise))
     (name,) = scoring.names
     if name == "silhouette" and scoring.distance == "euclidean" and summary.clusters is not None:

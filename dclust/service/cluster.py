@@ -20,6 +20,7 @@ import dclust
 from dclust.data.objects import objects_at
 from dclust.engine.context import PROCESS_BYTES, active_client, using
 from dclust.errors import InputError
+from dclust.service import allocator
 from dclust.service.errors import ClusterError
 from dclust.service.folder import TEMPORARY, folder_at
 from dclust.service.output import RECORD
@@ -94,6 +95,9 @@ def local_cluster(n_workers: int, memory_limit: str | int | None) -> "Iterator[C
     settings = {
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
+        # The plan has budgeted the memory, and a worker that pauses with nothing to free never resumes.
+        "distributed.worker.memory.pause": False,
+        "distributed.worker.memory.spill": False,
         "distributed.worker.profile.enabled": False,
         "distributed.admin.tick.limit": "1h",  # compiling a kernel holds up the event loop
     }
@@ -107,6 +111,7 @@ def local_cluster(n_workers: int, memory_limit: str | int | None) -> "Iterator[C
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             security=True,
+            preload=[allocator.__name__],
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,

@@ -21,7 +21,7 @@ from dclust.service.model import Model
 from dclust.service.monitor import Monitor
 from dclust.service.nightly import warm_start
 from dclust.service.plan import Plan
-from dclust.service.projection import fits_whole, reserving
+from dclust.service.projection import fits_whole
 from dclust.service.steps import PlannedStep
 
 # The fitted attributes that a step's entry in run.json shows, where it has them.
@@ -50,7 +50,6 @@ class Fitted:
 
 def fit_steps(plan: Plan, table: Table, raw: Blocks, previous: Model | None, monitor: Monitor) -> Fitted:
     waiting = [step for step in plan.steps if not isinstance(step.estimator, Clusterer)]
-    raw = reserving(raw, plan.projection.reserved_bytes)
     # Memory that cannot hold all of the input is better spent on the prepared rows.
     if not waiting or fits_whole(raw, resources(client_for(raw))):
         raw = keep(raw)

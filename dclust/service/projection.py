@@ -9,9 +9,9 @@ from dask.utils import format_bytes
 from dclust.algorithms.affine import n_sharing
 from dclust.algorithms.base import Clusterer, Cost, Estimator, Transformer
 from dclust.data.table import Table
-from dclust.engine.blocks import Blocks
+from dclust.engine.blocks import Blocks, Kept
 from dclust.engine.builder import client_for
-from dclust.engine.context import PROCESS_BYTES, Resources, resources
+from dclust.engine.context import PROCESS_BYTES, Reserve, Resources, resources, using
 from dclust.engine.memory import WORKING_BLOCKS, blocks_that_fit, kept_block_bytes
 from dclust.errors import InputError
 from dclust.metrics.scoring import Scoring
@@ -32,7 +32,7 @@ class Phase:
 class Projection:
     phases: list[Phase]
     resources: Resources  # with no more threads than memory allows
-    reserved_bytes: int  # of what could be kept, for the samples and models of the fits
+    reserve: Reserve
     kept_bytes: int
     kept_share: float  # of the rows that the fit iterates over
     peak_bytes: int  # over all processes
@@ -41,11 +41,6 @@ class Projection:
     @property
     def passes(self) -> int:
         return sum(phase.cost.passes for phase in self.phases)
-
-
-def reserving(blocks: Blocks, n_bytes: int) -> Blocks:
-    """The same blocks, of which so many fewer bytes will be kept."""
-    return replace(blocks, kept=replace(blocks.kept, n_bytes=blocks.kept.n_bytes + n_bytes))
 
 
 def fits_whole(blocks: Blocks, available: Resources) -> bool:
@@ -74,13 +69,14 @@ def project(
     if not on_cluster:
         room = min((available.memory_each - p.least.driver_bytes) // task_bytes(p.least) for p in phases)
         available = replace(available, threads_each=max(1, min(available.threads_each, room)))
-    # Rows are kept in about half of what is free, so this sets all of the samples' memory aside.
-    reserved = max(phase.cost.driver_bytes for phase in phases) // 2
+    reserve = Reserve(*map(max, zip(*(phase.cost.reserve for phase in phases), strict=True)))
+    reserve = reserve._replace(read_bytes=task_bytes(Cost(0)))
 
     n_blocks = raw.layout.n_blocks
-    holds_raw = n_before > 0 and fits_whole(reserving(raw, reserved), available)
-    taken = reserved + holds_raw * n_blocks * kept_block_bytes(raw)
-    n_kept = blocks_that_fit(reserving(prepared, taken), available) if iterates else 0
+    with using(reserve=reserve):
+        holds_raw = n_before > 0 and fits_whole(raw, available)
+        taken = Kept(n_bytes=holds_raw * n_blocks * kept_block_bytes(raw))
+        n_kept = blocks_that_fit(replace(prepared, kept=taken), available) if iterates else 0
     if holds_raw and n_kept < n_blocks:
         n_kept = 0
     kept_bytes = holds_raw * n_blocks * raw.block_bytes + n_kept * _cached_block_bytes(prepared)
@@ -93,7 +89,7 @@ def project(
     n_raw = sum(phase.cost.passes for phase in phases[:n_before]) + (n_before > 0)
     n_prepared = sum(phase.cost.passes for phase in phases) - n_raw
     reads = 1.0 if holds_raw else n_raw + share + (1 - share) * n_prepared
-    return Projection(phases, available, reserved, kept_bytes, share, peak_bytes, reads)
+    return Projection(phases, available, reserve, kept_bytes, share, peak_bytes, reads)
 
 
 def _cached_block_bytes(blocks: Blocks) -> int:
@@ -160,12 +156,11 @@ def _closing_phases(job: Job, raw: Blocks, prepared: Blocks, last: Any) -> list[
     has_centres = hasattr(last, "transform") or hasattr(last, "predict_proba")
     surveys = bool(job.step and n_clusters and (job.nightly or not has_centres))
     costs = {"survey": Cost(1, 4 * summary_bytes)} if surveys else {}
-    costs["write"] = Cost(1, array_bytes + 4 * summary_bytes)
-    further = Scoring(tuple(job.evaluate.metrics or ())).further_passes(
-        raw.layout.n_rows, prepared.n_features
-    )
-    if further := further + ("silhouette" in arrays):
-        costs["metrics"] = Cost(further)
+    scoring, n_scored = Scoring(tuple(job.evaluate.metrics or ())), 1 + len(job.compare)
+    in_tasks, in_driver, in_one, _ = (n_scored * size for size in scoring.reserve(prepared, n_clusters))
+    costs["write"] = Cost(1, array_bytes + 4 * summary_bytes + in_tasks, in_driver)
+    if further := scoring.further_passes(raw.layout.n_rows, prepared.n_features) + ("silhouette" in arrays):
+        costs["metrics"] = Cost(further, 0, in_driver, in_one)
     return [Phase(name, prepared, cost, cost) for name, cost in costs.items()]
 
 
@@ -173,10 +168,11 @@ def _refuse_excess(
     phase: Phase, task_bytes: int, available: Resources, on_cluster: bool, table: Table
 ) -> None:
     n_tasks = min(available.threads_each, table.blocks.layout.n_blocks) if on_cluster else 1
-    needed = max(n_tasks * task_bytes, phase.least.whole_bytes, 0 if on_cluster else phase.least.driver_bytes)
+    cost = replace(phase.least, driver_bytes=0) if on_cluster else phase.least
+    needed = _working_bytes(n_tasks * task_bytes, cost)
     if needed <= available.memory_each:
         return
-    if 2 * n_tasks * phase.least.task_bytes < n_tasks * task_bytes == needed:
+    if 2 * n_tasks * (task_bytes - cost.task_bytes) > needed:
         largest = format_bytes(max(table.chunk_bytes, table.blocks.block_bytes))
         remedy = f"The input is read {largest} at a time, never less than a chunk. Store it in smaller chunks"
     elif phase.name == "write":

@@ -108,7 +108,7 @@ def conduct(plan: Plan, run: Run, lock: Lock, display: Display, wait: float, che
     try:
         with ExitStack() as stack:
             stack.enter_context(notices.listening(monitor.warn))
-            stack.enter_context(using(observer=monitor))
+            stack.enter_context(using(observer=monitor, reserve=plan.projection.reserve))
             if (client := active_client()) is None:
                 stack.enter_context(config.set(num_workers=plan.projection.resources.threads_each))
             n_rows, n_features = plan.table.shape

@@ -1,0 +1,119 @@
+from collections import Counter
+from functools import partial
+from operator import attrgetter
+
+import dask.array as da
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from toolz import compose
+
+import dclust
+from dclust.data.arrays import as_table
+from dclust.engine.block import Block
+from dclust.engine.blocks import Blocks
+from dclust.engine.context import PROCESS_BYTES, Reserve, using
+from dclust.engine.driver import drive
+from dclust.engine.graphs import keep_leading
+from dclust.engine.layout import Layout
+from dclust.engine.memory import keep
+from dclust.engine.merging import shared_out
+from dclust.engine.passes import reduce
+
+ROWS = np.random.default_rng(0).normal(size=(160_000, 8))
+
+
+def repeated_sums(blocks, n_passes):
+    summarise, found = compose(partial(np.sum, axis=0), attrgetter("rows")), []
+    for _ in range(n_passes):
+        found.append((yield from reduce(blocks, summarise)))
+    return found
+
+
+def sliced(rows, n_blocks):
+    """Blocks whose reader carries all the rows."""
+    layout = Layout((len(rows),), (len(rows) // n_blocks,))
+    return Blocks.from_reader(lambda i: Block(layout, i, rows[layout.region(i)]), layout, 8, rows.dtype)
+
+
+@pytest.fixture
+def sent(client, monkeypatch):
+    """For each graph that the client sends, the bytes of its pickle."""
+    import cloudpickle
+
+    sizes, get = [], client.get
+
+    def measuring(graph, *arguments, **options):
+        sizes.append(len(cloudpickle.dumps(graph)))
+        return get(graph, *arguments, **options)
+
+    monkeypatch.setattr(client, "get", measuring)
+    return sizes
+
+
+@given(start=st.integers(0, 99), count=st.integers(1, 3000), n_threads=st.integers(1, 9))
+def test_spans_are_subtrees_that_cover_the_blocks(start, count, n_threads):
+    cut = list(shared_out(start, start + count, n_threads, 64))
+    assert [i for span in cut for i in span.indices(10**6)] == list(range(start, start + count))
+    assert all(span.start % span.size == 0 and span.size <= 64 for span in cut)
+
+
+@pytest.mark.parametrize("n_blocks", range(16, 200, 6))
+def test_two_threads_get_even_shares(n_blocks):
+    loads = [0, 0]
+    for span in shared_out(0, n_blocks, 2, 64):
+        loads[loads.index(min(loads))] += span.size
+    assert max(loads) <= 0.54 * n_blocks
+
+
+def test_a_reduction_that_every_block_takes_is_worked_out_once_per_fit():
+    reads = Counter()
+
+    def read(chunk, block_id=None):
+        reads[block_id] += 1
+        return chunk
+
+    source = da.from_array(ROWS, chunks=(20_000, 8)).map_blocks(read, meta=ROWS[:0])
+    blocks = as_table(source - source.mean(axis=0) + 1).blocks
+    for n_fits in (1, 2):
+        np.testing.assert_allclose(drive(repeated_sums(blocks, 5)), len(ROWS))
+        assert set(reads.values()) == {n_fits * (1 + 5)}
+
+
+def test_the_data_in_a_graph_goes_to_the_cluster_once(sent):
+    source = da.from_array(ROWS, chunks=(7000, 8))
+    found = drive(repeated_sums(as_table(source - source.mean(axis=0) + 1).blocks, 4))
+    np.testing.assert_allclose(found, len(ROWS))
+    assert ROWS.nbytes < sum(sent) < 1.2 * ROWS.nbytes
+
+
+def test_a_large_reader_goes_to_the_cluster_once(sent):
+    found = drive(repeated_sums(sliced(ROWS, 16), 4))
+    np.testing.assert_allclose(found[0], ROWS.sum(axis=0))
+    assert all(np.array_equal(sums, found[0]) for sums in found)
+    assert ROWS.nbytes < sum(sent) < 1.2 * ROWS.nbytes
+
+
+def test_lazy_labels_outlive_the_cluster_s_copy(client):
+    source = da.from_array(ROWS, chunks=(20_000, 8))
+    model = dclust.KMeans(3, init=ROWS[:3], max_iter=2).fit(source - source.mean(axis=0))
+    expected = model.predict(ROWS - ROWS.mean(axis=0))
+    np.testing.assert_array_equal(model.labels_.compute(scheduler="sync"), expected)
+
+
+def test_kept_blocks_stay_where_they_are_while_others_are_read(client):
+    blocks = keep_leading(sliced(ROWS, 80), 4, 0)
+    futures = list(blocks.kept.spans.values())
+    client.gather(futures)
+    before = client.who_has(futures)
+    drive(repeated_sums(blocks, 5))
+    assert client.who_has(futures) == before
+
+
+def test_memory_that_the_work_needs_is_not_given_to_kept_blocks():
+    with using(client=None, memory_limit=PROCESS_BYTES + 40 * 2**20):
+        assert keep(sliced(ROWS, 80)).kept.n_blocks > 0
+        for reserve in (Reserve(task_bytes=2**25), Reserve(driver_bytes=2**25), Reserve(whole_bytes=2**25)):
+            with using(reserve=reserve):
+                assert keep(sliced(ROWS, 80)).kept.n_blocks == 0
