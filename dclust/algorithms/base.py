@@ -24,6 +24,7 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.context import Reserve, using
 from dclust.engine.driver import drive
 from dclust.engine.graphs import map_rows
+from dclust.engine.holding import releasing
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit
 from dclust.errors import InputError
@@ -73,7 +74,8 @@ class Estimator(BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to an array, a `Table` or a Zarr path. `y` is ignored."""
-        self._fit_blocks(self._training_table(X, sample_weight).blocks)
+        with releasing():
+            self._fit_blocks(self._training_table(X, sample_weight).blocks)
         return self
 
     def _fit_blocks(self, blocks: Blocks) -> Blocks:

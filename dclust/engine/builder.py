@@ -10,7 +10,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 
 from dclust.engine.blocks import Aligned, Blocks, Stage, prepare
 from dclust.engine.context import Observer, active_client, current, local_threads
-from dclust.engine.holding import held
+from dclust.engine.holding import held, released_later
 from dclust.engine.merging import Span, fan_in, fold, shared_out, spans
 from dclust.engine.scheduling import Graph, compute, start
 
@@ -122,7 +122,7 @@ class Builder:
         if (node := held().get((self.client, stage))) is None:
             node = self.share(stage.function, n_tasks)
             if isinstance(node, TaskRef):
-                (node,) = start({node.key: self.graph[node.key]}, [node.key], self.client)
+                (node,) = released_later(start({node.key: self.graph[node.key]}, [node.key], self.client))
                 held()[self.client, stage] = node
         if isinstance(node, TaskRef):
             self.graph[node.key] = node
@@ -135,7 +135,7 @@ class Builder:
         if new := list((lasting & needed.keys()) - known.keys()):
             part = cull(needed, new)[0]
             if self.client:
-                known.update(zip(new, start(part, new, self.client), strict=True))
+                known.update(zip(new, released_later(start(part, new, self.client)), strict=True))
             else:
                 known.update(
                     zip(new, map(DataNode, new, compute(part, new, None, self._observer)), strict=True)

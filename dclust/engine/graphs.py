@@ -14,6 +14,7 @@ from dask.task_spec import Task, TaskRef
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks, Kept, prepare
 from dclust.engine.builder import MAX_SPAN, Builder, client_for, identity
+from dclust.engine.holding import released_later
 from dclust.engine.merging import Span, fold, spans
 from dclust.engine.scheduling import start
 
@@ -86,7 +87,10 @@ def keep_leading(blocks: Blocks, n_blocks: int, n_bytes: int) -> Blocks:
     chosen = [span for span in blocks.kept.spans if span.start + span.size <= n_blocks]
     chosen += builder.cut(sum(span.size for span in chosen), n_blocks)
     tasks = builder.visit("read", list, chosen)
-    held = start(*builder.finished(tasks), builder.client) if builder.client else builder.compute(tasks)
+    if builder.client:
+        held = released_later(start(*builder.finished(tasks), builder.client))
+    else:
+        held = builder.compute(tasks)
     kept = Kept(len(blocks.stages), dict(zip(chosen, held, strict=True)), n_bytes, builder.client)
     return replace(blocks, kept=kept)
 

@@ -7,15 +7,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
+from weakref import WeakSet
 
 from dask.task_spec import DataNode
 
 _held: ContextVar[dict[Any, Any]] = ContextVar("dclust_held")
+_to_release: ContextVar[WeakSet[Any]] = ContextVar("dclust_to_release")
 
 
 @contextmanager
 def holding() -> Iterator[None]:
-    token = _held.set(found := {})
+    found: dict[Any, Any] = {}
+    token = _held.set(found)
     try:
         yield
     finally:
@@ -26,6 +29,27 @@ def holding() -> Iterator[None]:
 def held() -> dict[Any, Any]:
     """Values, or futures of them. Outside a fit they are dropped at once."""
     return _held.get({})
+
+
+@contextmanager
+def releasing() -> Iterator[None]:
+    """Free at the end, if not before, the blocks that are kept on a cluster inside.
+
+    Dropping them is not enough: an import or a compilation leaves cycles that hold its callers' frames.
+    """
+    futures: WeakSet[Any] = WeakSet()
+    token = _to_release.set(futures)
+    try:
+        yield
+    finally:
+        _to_release.reset(token)
+        for future in futures:
+            future.release()
+
+
+def released_later(futures: list[Any]) -> list[Any]:
+    _to_release.get(WeakSet()).update(futures)
+    return futures
 
 
 def literal_keys(graph: Mapping[Any, Any]) -> set[Any]:

@@ -1,8 +1,10 @@
 """Hands a graph to Dask: to the threaded scheduler, or to a cluster."""
 
+import asyncio
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import wait
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -26,16 +28,16 @@ def compute(graph: Graph, keys: list[Any], client: "Client | None", observer: Ob
     if client is None:
         return _on_threads(graph, keys, observer)
     futures = start(graph, keys, client)
+    # Waiting by timeouts that raise would leave cycles, which hold kept blocks until the collector runs.
+    results = asyncio.run_coroutine_threadsafe(
+        client.gather(futures, asynchronous=True), client.loop.asyncio_loop
+    )
     try:
-        # `distributed.wait` would use the default client, which may be another or none.
-        for awaited in futures:
-            while not awaited.done():
-                try:
-                    awaited.exception(timeout=_POLL_SECONDS)
-                except TimeoutError:
-                    observer.advance(sum(future.done() for future in futures), len(futures))
-        return list(client.gather(futures))
+        while wait([results], _POLL_SECONDS).not_done:
+            observer.advance(sum(future.done() for future in futures), len(futures))
+        return list(results.result())
     finally:
+        results.cancel()
         # A traceback would otherwise keep abandoned tasks alive on the cluster.
         for future in futures:
             future.release()

@@ -13,6 +13,7 @@ from llvmlite.binding import get_host_cpu_name
 
 from dclust.data.table import Table
 from dclust.engine.context import active_client, using
+from dclust.engine.holding import releasing
 from dclust.errors import DclustWarning, InputError
 from dclust.report.wording import format_duration
 from dclust.service import notices
@@ -107,6 +108,7 @@ def conduct(plan: Plan, run: Run, lock: Lock, display: Display, wait: float, che
     run.status, run.started = "running", run.started or now()
     try:
         with ExitStack() as stack:
+            stack.enter_context(releasing())
             stack.enter_context(notices.listening(monitor.warn))
             stack.enter_context(using(observer=monitor, reserve=plan.projection.reserve))
             if (client := active_client()) is None:
