@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from dask import threaded
 from dask.task_spec import Task
@@ -30,7 +30,7 @@ def compute(graph: Graph, keys: list[Any], client: "Client | None", observer: Ob
     futures = start(graph, keys, client)
     # Waiting by timeouts that raise would leave cycles, which hold kept blocks until the collector runs.
     results = asyncio.run_coroutine_threadsafe(
-        client.gather(futures, asynchronous=True), client.loop.asyncio_loop
+        client.gather(futures, asynchronous=True), cast("Any", client.loop).asyncio_loop
     )
     try:
         while wait([results], _POLL_SECONDS).not_done:
