@@ -18,13 +18,14 @@ class Cloud:
     axis_names: list[str]
     origin: np.ndarray
     axes: np.ndarray  # (features, 2)
+    share: float  # of the variance, that a projection keeps
     labels: np.ndarray | None = None  # cluster ids, or places in `class_names`
     class_names: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, rows: np.ndarray, names: Sequence[str] | None) -> Self:
         """Along the first two features if they have `names`, and else on two principal components."""
-        n_features = rows.shape[1]
+        n_features, shares = rows.shape[1], np.ones(1)
         if names is not None:
             origin, axes, axis_names = np.zeros(n_features), np.eye(n_features, 2), [*names, ""][:2]
         else:
@@ -34,7 +35,7 @@ class Cloud:
         points = (rows - origin) @ axes
         if n_features == 1:
             points[:, 1] = np.random.default_rng(0).uniform(size=len(rows))
-        return cls(points, axis_names, origin, axes)
+        return cls(points, axis_names, origin, axes, float(shares.sum()))
 
     def by_class(self, truth: np.ndarray) -> Self:
         labels, known = np.full(len(truth), NOISE), is_labelled(truth)

@@ -37,8 +37,8 @@ def _curve(ax: Axes, steps: Any, values: Any, across: str, up: str) -> None:
 
 def _mark(ax: Axes, step: int, value: float, text: str) -> None:
     ax.axvline(step, color=FAINT, ls="--", lw=1)
-    ax.plot(step, value, "o", color=INK, markersize=8, label=text)
-    ax.legend(frameon=False, handletextpad=0.1)
+    ax.plot(step, value, "o", color=INK, markersize=8)
+    ax.set_title(text, loc="right", size="medium")
 
 
 def explained_variance(ax: Axes, pca: Any) -> None:

@@ -83,6 +83,7 @@ def overview(run: "Run", model: "Model", sketch: Sketch) -> Iterator[Drawn]:
         last, count = model.steps[-1], len(cloud.points)
         caption = f"{'All' if count == run.n_valid_rows else 'A random'} {count:,} rows"
         caption += ", in the space that was clustered." if model.clusterer else ", after the last step."
+        caption += " Groups that overlap here may lie apart in other directions." * (cloud.share < 0.7)
         caption += " Colours are the known labels." * bool(cloud.class_names)
         marks: list[Callable[[Axes], None]] = []
         if hasattr(last, "covariances_") and len(cloud.origin) > 1:
@@ -118,8 +119,8 @@ def details(run: "Run", model: "Model", sketch: Sketch) -> Iterator[Drawn]:
     if len(tree := getattr(last, "linkage_matrix_", ())):
         names = sketch.row_names if len(sketch.row_names) == len(tree) + 1 and run.job["step"] else None
         labels = model.cluster_ids[last.point_values_]
-        n_ends = len(labels) if len(labels) <= spatial.MOST_LEAVES else 24
-        caption = "The dashed line is the cut." + " The leaves are landmarks." * last.approximate_
+        n_ends = len(labels) if len(labels) <= spatial.MOST_LEAVES else spatial.MOST_BRANCHES
+        caption = "Each colour is a cluster." + " The leaves are landmarks." * last.approximate_
         draw = partial(spatial.dendrogram, tree=last.linkage_matrix_, labels=labels, names=names)
         yield _drawn("Dendrogram", caption, draw, max(3, 0.7 + 0.15 * n_ends))
     if hasattr(last, "u_matrix_"):

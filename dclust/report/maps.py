@@ -9,7 +9,7 @@ from dclust.data.conventions import is_time
 from dclust.data.grid import Grid
 from dclust.engine.block import MISSING, Block
 
-_MOST_PIXELS = 600
+_MOST_PIXELS = 512
 _MOST_SLICES = 6
 _ACROSS = ("x", "lon", "longitude", "easting")
 

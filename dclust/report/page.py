@@ -69,6 +69,7 @@ def page(run: "Run", model: "Model", sketch: Sketch, earlier: Sequence["Run"]) -
             filter(None, [verdict.change(run, previous), *verdict.tiles(run, previous, sketch.estimates)])
         ),
         clusters=_listed(run, sketch),
+        n_open=verdict.MOST_AT_A_GLANCE + 1 if (run.n_clusters or 0) <= verdict.MOST_AT_A_GLANCE else 10,
         loadings=_loadings(model),
         best=_best_scores(run),
         times=verdict.step_times(run),

@@ -15,8 +15,7 @@ from dclust.report.maps import LabelMap
 from dclust.report.tables import Shaded, largest
 from dclust.report.wording import counted, shortened
 
-MOST_LEAVES = 60
-_BRANCHES = 24
+MOST_LEAVES, MOST_BRANCHES = 60, 24
 _MOST_TAGS = 20
 _MOST_ELLIPSES = 50
 
@@ -61,6 +60,9 @@ def _leave_out_far_rows(ax: Axes, points: np.ndarray) -> None:
 def _tag_clusters(ax: Axes, points: np.ndarray, labels: np.ndarray, names: list[str]) -> None:
     """The largest first, each on a central member, unless another tag is in the way."""
     ids, counts = np.unique(labels[labels >= 0], return_counts=True)
+    if len(ids) > 2 * _MOST_TAGS:
+        return
+    lift = 11 * (len(points) < 300)  # among few rows, a tag must not hide its own
     spans, taken = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1), np.empty((0, 3))
     for cluster in ids[largest(counts, _MOST_TAGS)]:
         members = points[labels == cluster] / spans
@@ -71,8 +73,18 @@ def _tag_clusters(ax: Axes, points: np.ndarray, labels: np.ndarray, names: list[
             if not ((abs(taken[:, 0] - x) < taken[:, 2] + reach) & (abs(taken[:, 1] - y) < 0.07)).any():
                 taken = np.vstack([taken, (x, y, reach)])
                 box = {"boxstyle": "round,pad=0.22", "fc": "white", "ec": colours(cluster), "lw": 1.4}
-                style: Any = {"ha": "center", "va": "center", "size": "small", "color": INK, "bbox": box}
-                ax.text(x * spans[0], y * spans[1], text, parse_math=False, clip_on=True, **style)
+                style: Any = {
+                    "parse_math": False,
+                    "in_layout": False,
+                    "ha": "center",
+                    "va": "center",
+                    "size": "small",
+                    "color": INK,
+                    "bbox": box,
+                }
+                ax.annotate(
+                    text, (x * spans[0], y * spans[1]), (0, lift), textcoords="offset points", **style
+                )
                 break
 
 
@@ -92,7 +104,7 @@ def ellipses(ax: Axes, cloud: Cloud, mixture: Any, ids: np.ndarray) -> None:
 
 def exemplars(ax: Axes, cloud: Cloud, rows: np.ndarray) -> None:
     x, y = cloud.place(rows).T
-    ax.scatter(x, y, s=50, marker="D", facecolors="none", edgecolors=INK, zorder=4)
+    ax.scatter(x, y, s=50, marker="D", facecolors="none", edgecolors=INK)
 
 
 def label_map(ax: Axes, found: LabelMap) -> None:
@@ -120,7 +132,7 @@ def dendrogram(ax: Axes, tree: np.ndarray, labels: np.ndarray, names: Sequence[A
     n_uncut = 2 * n_leaves - len(np.unique(labels))
     is_whole = n_leaves <= MOST_LEAVES
     found = hierarchy.dendrogram(
-        tree, _BRANCHES, None if is_whole else "lastp", no_plot=True, link_color_func=str
+        tree, MOST_BRANCHES, None if is_whole else "lastp", no_plot=True, link_color_func=str
     )
     nodes, ends = np.array(found["color_list"], int), np.array(found["leaves"])
     links = np.stack([found["dcoord"], found["icoord"]], axis=-1)

@@ -28,12 +28,19 @@ class Trait(NamedTuple):
     feature: str
     value: str
     usual: str
+    unit: str
     is_high: bool
 
 
 def largest(values: np.ndarray, count: int) -> np.ndarray:
     """Their places, largest first."""
     return np.argsort(-values, kind="stable")[:count]
+
+
+def _telling_features(weights: np.ndarray) -> np.ndarray:
+    """Each row's weightiest feature, then each one's second, and so on, in their own order."""
+    in_turn = np.argsort(-np.abs(weights), axis=1, kind="stable")[:, :_MOST_COLUMNS].T.ravel()
+    return np.sort(list(dict.fromkeys(in_turn))[:_MOST_COLUMNS])
 
 
 @dataclass(frozen=True)
@@ -68,16 +75,16 @@ class Portraits:
         traits = []
         for feature in notable[largest(np.abs(scores[notable]), count)]:
             value, usual = (
-                f"{measure(float(of[feature]), float(self.spread[feature]))} {self.units[feature]}".strip()
+                measure(float(of[feature]), float(self.spread[feature]))
                 for of in (self.centres[place], self.mean)
             )
-            traits.append(Trait(self.names[feature], value, usual, scores[feature] > 0))
+            traits.append(Trait(self.names[feature], value, usual, self.units[feature], scores[feature] > 0))
         return traits
 
     def table(self) -> Shaded:
-        """The largest clusters, in the features that part them best."""
+        """The largest clusters, in the features that set them apart."""
         places = largest(self.sizes, _MOST_ROWS)
-        features = np.sort(largest(self.sizes[places] @ self.scores[places] ** 2, _MOST_COLUMNS))
+        features = _telling_features(self.scores[places])
         values = np.vstack([self.centres[places], self.mean])[:, features]
         return Shaded(
             "Cluster",
@@ -132,7 +139,7 @@ class Agreement:
 def loadings_table(components: np.ndarray, names: Sequence[str] | None) -> Shaded:
     """The first components, on the features that weigh most in them."""
     components = components[:6]
-    features = np.sort(largest(np.abs(components).max(axis=0), _MOST_COLUMNS))
+    features = _telling_features(components)
     values = components[:, features].T
     columns = [f"PC {number + 1}" for number in range(len(components))]
     cells = [[f"{value:z.2f}" for value in row] for row in values.tolist()]

@@ -38,6 +38,7 @@ _METRICS: dict[str, tuple[str, Scale | str]] = {
     "v_measure": ("V-measure", _MATCH),
     "fowlkes_mallows": ("Fowlkes-Mallows", "1 when clusters and labels pair rows alike."),
 }
+MOST_AT_A_GLANCE = 16  # clusters
 _MOST_NAMED = 6
 
 
@@ -75,10 +76,13 @@ def tiles(run: "Run", previous: "Run | None", estimates: Mapping[str, float]) ->
             found.append(_metric_tile(name, value, score(value), "; ".join(notes)))
     if "silhouette" in estimates:
         value = estimates["silhouette"]
-        found.append(_metric_tile("silhouette", value, f"≈ {value:z.2f}", "from a small sample"))
+        found.append(_metric_tile("silhouette", value, f"≈ {value:z.2f}", "Estimated for this page."))
     if "explained" in estimates and len(found) < 3:
         words = "of the variance lies between the clusters."
         found.append(Tile("Explained", f"≈ {percent(estimates['explained'])}", words))
+    if len(sizes := sorted(run.cluster_sizes.values())) > MOST_AT_A_GLANCE:
+        words = f"in the median cluster; from {sizes[0]:,} to {sizes[-1]:,}."
+        found.append(Tile("Sizes", counted(sizes[len(sizes) // 2], "row"), words))
     if (share := run.outlier_share) is not None:
         words = "of the rows are far from their centre. In training, 1% were."
         found.append(
@@ -97,9 +101,7 @@ def change(run: "Run", previous: "Run | None") -> Tile | None:
     title, notes = "Since the last run", []
     if previous is not None:
         more = (run.n_valid_rows or 0) - (previous.n_valid_rows or 0)
-        notes += [f"{more:+,} rows"] * bool(more) + ["the job was changed"] * (
-            previous.job_hash != run.job_hash
-        )
+        notes += [f"{more:+,} rows"] * bool(more) + ["a changed job"] * (previous.job_hash != run.job_hash)
     if drift := run.drift:
         share, events = drift["changed_share"], _events(drift)
         tone = "good" if share < 0.05 and not events else "fair"

@@ -8,6 +8,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from dclust.data.storage import Location, join
+from dclust.engine.scheduling import blas_threads
 from dclust.errors import InputError
 from dclust.report.sketch import Sketch
 from dclust.service.codec import decode, encode
@@ -27,7 +28,9 @@ _EARLIER_RUNS = 13
 def report_on(outcome: Outcome, monitor: Monitor) -> None:
     """Draw a run that has just ended. Nothing that goes wrong here makes its result any less good."""
     try:
-        tree, arrays = encode(sketch := sketch_of(outcome), "sketch")
+        with blas_threads(1):  # on matrices this small, threads only wait for each other
+            sketch = sketch_of(outcome)
+        tree, arrays = encode(sketch, "sketch")
         header = json.dumps({"format_version": FORMAT_VERSION, "sketch": tree}).encode()
         np.savez(file := io.BytesIO(), allow_pickle=False, header=np.frombuffer(header, np.uint8), **arrays)
         folder_at(monitor.run.path).write(SKETCH, file.getvalue())

@@ -56,7 +56,7 @@ def sketch_of(outcome: Outcome) -> Sketch:
     rows = unit_rows(sample["rows"], np.float64) if model.metric == "cosine" else sample["rows"]
     cloud = Cloud.of(rows, _axis_names(table, model, rows.shape[1]))
     if model.clusterer is None:
-        return Sketch(cloud.by_class(sample["truth"]) if "truth" in sample else cloud)
+        return Sketch(cloud.by_class(_classes(table, sample["truth"])) if "truth" in sample else cloud)
 
     id_of = np.append(model.cluster_ids, np.array([MISSING, NOISE], np.int32))
     portraits, label_map = _portraits(outcome), None
@@ -64,12 +64,13 @@ def sketch_of(outcome: Outcome) -> Sketch:
         label_map = map_plan.assembled(collected["map"], table.grid)
         label_map = replace(label_map, labels=id_of[label_map.labels])
     known = collected.get("contingency") or ("labels" in collected and collected["labels"].contingency)
+    known = known and replace(known, classes=_classes(table, known.classes))
     silhouette = outcome.scores[0].silhouette if outcome.scores else None
     profile = silhouette.profile if silhouette else []
     return Sketch(
         cloud=replace(cloud, labels=id_of[sample["labels"]]),
         rival_labels=[sample[rival_column(number)] for number in range(len(outcome.fitted.rivals))],
-        row_names=_row_names(sample) if len(rows) == collected["n_rows"] <= _FEW_ROWS else [],
+        row_names=_row_names(table, sample) if len(rows) == collected["n_rows"] <= _FEW_ROWS else [],
         portraits=portraits,
         pictures=_pictures(table, portraits) if portraits else {},
         exemplars=_exemplars(table, model, collected["exemplars"].positions)
@@ -93,10 +94,18 @@ def _axis_names(table: Table, model: Model, n_features: int) -> list[str] | None
     return [f"{name}, after {uses[-1]}" if uses else name for name in table.names_or_numbers]
 
 
-def _row_names(sample: dict[str, np.ndarray]) -> list[str]:
+def _classes(table: Table, truth: np.ndarray) -> np.ndarray:
+    """The metrics read stored categories as their codes, but people know them by name."""
+    field = table.reader and table.reader.columns["truth"]
+    if not field or field.categories is None or not field.is_stored:
+        return truth
+    return np.array([*field.categories.tolist(), None, None], object)[truth]  # -2 is no class
+
+
+def _row_names(table: Table, sample: dict[str, np.ndarray]) -> list[str]:
     if "positions" not in sample:
         return []
-    names = sample.get("ids", sample.get("truth", sample["positions"]))
+    names = sample.get("ids", _classes(table, sample["truth"]) if "truth" in sample else sample["positions"])
     return list(map(class_name, names[np.argsort(sample["positions"])].tolist()))
 
 
