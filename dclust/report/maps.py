@@ -74,15 +74,16 @@ class MapPlan:
         return Tiles(tiles)
 
     def assembled(self, found: Tiles, grid: Grid) -> LabelMap:
-        """The last slice that has a fair share of rows: clouds can cover the whole of another."""
+        """The last slice that has much to show: another may be all cloud, or all background."""
         dims = list(grid.rows)
         down, across = (dims[axis] for axis in self.axes)
         shape = [-(-grid.rows[dim] // step) for dim, step in zip((down, across), self.steps, strict=True)]
         pictures = np.full((len(self.slices), *shape), MISSING, np.int32)
         for number, top, left, tile in found.tiles:
             pictures[number, top : top + tile.shape[0], left : left + tile.shape[1]] = tile
-        counts = (pictures != MISSING).sum(axis=(1, 2))
-        chosen = np.flatnonzero(2 * counts >= counts.max())[-1]
+        sizes = [np.unique(picture[picture != MISSING], return_counts=True)[1] for picture in pictures]
+        details = np.array([some.sum() - some.max(initial=0) + bool(len(some)) for some in sizes])
+        chosen = np.flatnonzero(2 * details >= details.max())[-1]
         note = ", ".join(_position(grid, dims[axis], place) for axis, place in self.slices[chosen].items())
         x, y = _Side.of(grid, across), _Side.of(grid, down)
         return LabelMap(
