@@ -2,7 +2,10 @@
 
 import io
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
+from typing import NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
@@ -25,17 +28,37 @@ FORMAT_VERSION = 1
 _EARLIER_RUNS = 13
 
 
-def report_on(outcome: Outcome, monitor: Monitor) -> None:
-    """Draw a run that has just ended. Nothing that goes wrong here makes its result any less good."""
-    try:
+class Material(NamedTuple):
+    """It holds no blocks. Importing Matplotlib leaves its callers' frames, and all they hold, as garbage."""
+
+    model: Model
+    sketch: Sketch
+
+
+def prepare_report(outcome: Outcome, monitor: Monitor) -> Material | None:
+    with _harmless(monitor):
         with blas_threads(1):  # on matrices this small, threads only wait for each other
             sketch = sketch_of(outcome)
         tree, arrays = encode(sketch, "sketch")
         header = json.dumps({"format_version": FORMAT_VERSION, "sketch": tree}).encode()
         np.savez(file := io.BytesIO(), allow_pickle=False, header=np.frombuffer(header, np.uint8), **arrays)
         folder_at(monitor.run.path).write(SKETCH, file.getvalue())
-        _draw(monitor.output, monitor.run, outcome.fitted.model, sketch)
+        return Material(outcome.fitted.model, sketch)
+    return None
+
+
+def draw_report(material: Material, monitor: Monitor) -> None:
+    """Once the run has its status."""
+    with _harmless(monitor):
+        _draw(monitor.output, monitor.run, *material)
         monitor.run.report = REPORT
+
+
+@contextmanager
+def _harmless(monitor: Monitor) -> Iterator[None]:
+    """Nothing that goes wrong with the report makes the result any less good."""
+    try:
+        yield
     except Exception as error:
         monitor.warn(f"The report could not be drawn: {explain(error).rstrip('.')}. Try `dclust report`.")
 

@@ -36,11 +36,10 @@ from dclust.service.lock import Lock, lock_of
 from dclust.service.model import load_model
 from dclust.service.monitor import Monitor
 from dclust.service.new_rows import count_new_rows
-from dclust.service.outcome import Outcome
 from dclust.service.output import CHECKPOINTS, Output
 from dclust.service.plan import Plan, make_plan
 from dclust.service.record import Run, now
-from dclust.service.reporting import report_on
+from dclust.service.reporting import Material, draw_report, prepare_report
 from dclust.service.results import check_complete
 from dclust.service.retries import retrying
 from dclust.service.steps import plan_steps
@@ -119,9 +118,9 @@ def conduct(plan: Plan, run: Run, lock: Lock, display: Display, wait: float, che
             stack.enter_context(monitor.watching())
             if client is not None and check_workers:
                 check_storage(client, job.input.store, run.path, wait)
-            outcome = _work(plan, monitor)
+            material = _work(plan, monitor)
         monitor.last_check()
-        _publish(job, outcome, monitor)
+        _publish(job, material, monitor)
     except BaseException as error:
         if (cause := _recognised(error)) is not error:
             _record_failure(cause, monitor)
@@ -142,7 +141,7 @@ def _open_checkpoints(monitor: Monitor) -> None:
             monitor.log(f"Resuming from {n_found:,} checkpoints")
 
 
-def _work(plan: Plan, monitor: Monitor) -> Outcome:
+def _work(plan: Plan, monitor: Monitor) -> Material | None:
     run, output = monitor.run, monitor.output
     has_previous = run.model_run is not None and plan.saved_model is None
     outcome = carry_out(plan, load_model(str(output), run.model_run) if has_previous else None, monitor)
@@ -151,15 +150,15 @@ def _work(plan: Plan, monitor: Monitor) -> Outcome:
         run.n_new_rows = retrying(count_new_rows, run, output.latest(), outcome.table.row_dims)
     run.unmet = unmet_requirements(plan.job, run)
     output.folder_of(run.run_id).sync()
-    return outcome
+    return prepare_report(outcome, monitor) if plan.job.output.report else None
 
 
-def _publish(job: Job, outcome: Outcome, monitor: Monitor) -> None:
+def _publish(job: Job, material: Material | None, monitor: Monitor) -> None:
     run, output = monitor.run, monitor.output
     monitor.checkpoints = None
     run.end("rejected" if run.unmet else "succeeded")
-    if job.output.report:
-        report_on(outcome, monitor)
+    if material is not None:
+        draw_report(material, monitor)
     monitor.log(
         f"{run.status.capitalize()} after {format_duration(run.seconds or 0)}"
         + "".join(f"; {u}" for u in run.unmet)

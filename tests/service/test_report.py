@@ -1,6 +1,8 @@
 import html
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -75,6 +77,18 @@ def test_a_failure_to_draw_leaves_a_good_run(blobs, write_store, job, output, mo
             dclust.run(job())
     assert dclust.status(output).status == "succeeded"
     assert "<svg" in Path(redraw(output)).read_text()
+
+
+def test_the_first_drawing_keeps_no_rows_alive(blobs, write_store, job):
+    write_store(blobs(50, 50, 50)[0])
+    script = f"""
+import gc, dclust
+from dclust.service.outcome import Outcome
+gc.disable()
+assert dclust.run({job()!r}).report
+print(sum(type(found) is Outcome for found in gc.get_objects()))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0\n"
 
 
 def test_names_stay_text(blobs, job):
