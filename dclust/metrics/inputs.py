@@ -1,7 +1,7 @@
 """Blocks from what the metric functions are given."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from dask import is_dask_collection
@@ -11,6 +11,9 @@ from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.layout import Layout
 from dclust.errors import InputError
+
+if TYPE_CHECKING:
+    from dclust.data.fields import Field
 
 
 def labelled_blocks(X: Any, labels: Any) -> Blocks:
@@ -53,7 +56,7 @@ def _as_array(labels: Any, name: str, dims: tuple[str, ...] = ()) -> Any:
     if is_dask_collection(labels) or hasattr(labels, "chunks"):
         import dask.array as da
 
-        labels = da.asarray(labels) if is_dask_collection(labels) else da.from_zarr(labels)
+        labels = da.asarray(labels) if is_dask_collection(labels) else _from_zarr(labels)
         return labels.copy().compute_chunk_sizes() if np.isnan(labels.shape).any() else labels
     if np.ma.is_masked(labels):
         raise InputError(f"{name} has masked values; fill them with -2 to leave those rows out.")
@@ -61,6 +64,29 @@ def _as_array(labels: Any, name: str, dims: tuple[str, ...] = ()) -> Any:
     if array.ndim == 0:
         raise InputError(f"{name} must be an array with a label for each row; got {labels!r:.80}.")
     return array
+
+
+def _from_zarr(labels: Any) -> Any:
+    """Read as the rows are where that is possible: Zarr's own pipeline takes several times as long."""
+    import dask.array as da
+
+    from dclust.data.opening import catalogue_of
+
+    if not hasattr(labels.store, "root"):
+        return da.from_zarr(labels)
+    field = catalogue_of(labels).field("", "labels")
+    meta = np.empty((0,) * labels.ndim, field.array.dtype)
+    chunks = labels.shards or labels.chunks
+    return da.from_array(_StoredLabels(field), chunks, name=False, meta=meta, fancy=False, inline_array=True)
+
+
+class _StoredLabels:
+    def __init__(self, field: "Field") -> None:
+        self.field, self.shape, self.dtype = field, field.shape, field.array.dtype
+        self.ndim = len(self.shape)
+
+    def __getitem__(self, cut: tuple[slice, ...]) -> np.ndarray:
+        return self.field.raw(dict(zip(self.field.dims, cut, strict=True)))
 
 
 def _featureless(layout: Layout, index: int) -> Block:

@@ -145,3 +145,14 @@ def test_identical_labelings_score_one(labels):
 def test_bad_input_is_named(truth, labels, options, message):
     with pytest.raises(InputError, match=message):
         metrics.adjusted_mutual_info_score(truth, labels, **options)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", ">i4", str])
+@pytest.mark.parametrize("layout", [{"zarr_format": 2}, {"shards": (40,)}, {"store": None}])
+def test_stored_labels_are_read_as_zarr_reads_them(tmp_path, dtype, layout):
+    truth, labels = np.random.default_rng(0).integers(4, size=(2, 95))
+    settings = {"store": tmp_path, "name": "in/group", "chunks": (10,), "attributes": {"nodata": 1}} | layout
+    stored = zarr.create_array(shape=(95,), dtype=dtype, **settings)
+    stored[20:] = truth[20:].astype(dtype)  # the first chunks are absent
+    expected = oracle.contingency_matrix(stored[:].tolist(), labels)
+    np.testing.assert_array_equal(metrics.contingency_matrix(stored, labels), expected)
