@@ -13,6 +13,7 @@ from fnmatch import fnmatch
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import perf_counter
 
 from benchmarks.interfaces.calls import makers
 from benchmarks.interfaces.cells import Cell, balanced_cells, every_cell
@@ -22,8 +23,9 @@ from benchmarks.interfaces.tables import Result, details, summary
 
 def time_library(library: str, folder: str, cells: list[Cell]) -> dict[str, float]:
     command = [sys.executable, "-m", "benchmarks.interfaces.measure", library, folder]
+    started = perf_counter()
     printed = subprocess.check_output(command, input=" ".join(map(str, cells)), text=True)
-    print(file=sys.stderr)
+    print(f"{library}: {len(cells)} cells in {perf_counter() - started:.0f} s", file=sys.stderr)
     return json.loads(printed.splitlines()[-1])
 
 

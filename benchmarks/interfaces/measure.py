@@ -99,7 +99,6 @@ def measure(library: str, folder: Path, cells: list[Cell]) -> dict[str, float]:
     for shape, group in by_input.items():
         timer = Timer(library, Store(folder, shape))
         seconds |= {str(cell): timer.seconds(cell) for cell in group}
-        print(f"{library}: {len(seconds)} of {len(cells)} cells", end="\r", file=sys.stderr)
     return seconds
 
 
