@@ -6,7 +6,8 @@ parameters and attributes that end in an underscore, which are what a saved mode
 """
 
 from abc import ABC
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -74,9 +75,19 @@ class Estimator(BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to an array, a `Table` or a Zarr path. `y` is ignored."""
-        with releasing():
+        with releasing(), self._all_or_nothing():
             self._fit_blocks(self._training_table(X, sample_weight).blocks)
         return self
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Undo a fit that fails. Kernels would run off the end of an old model with a new feature count."""
+        before = vars(self).copy()
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
 
     def _fit_blocks(self, blocks: Blocks) -> Blocks:
         self.check(blocks)

@@ -216,7 +216,8 @@ class GatheredTransformer(Gathered, Transformer):
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """The embedding of the fit itself. `y` is ignored."""
-        blocks = self.transformed(self._fit_blocks(self._training_table(X).blocks), training=True)
+        with self._all_or_nothing():
+            blocks = self.transformed(self._fit_blocks(self._training_table(X).blocks), training=True)
         return map_rows(blocks, Output(attrgetter("rows"), blocks.dtype, blocks.n_features))
 
 

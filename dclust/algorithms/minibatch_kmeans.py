@@ -15,7 +15,15 @@ from dclust.algorithms.centres import Members, Metric, assign, in_metric
 from dclust.algorithms.coreset import require_rows
 from dclust.algorithms.kmeans_base import BaseKMeans
 from dclust.algorithms.kmeans_search import search
-from dclust.algorithms.parameters import ClusterCount, Count, NonNegative, Range, Seed, generator
+from dclust.algorithms.parameters import (
+    ClusterCount,
+    Count,
+    NonNegative,
+    Range,
+    Seed,
+    check_parameters,
+    generator,
+)
 from dclust.engine.blocks import Blocks
 from dclust.engine.context import current
 from dclust.engine.driver import drive
@@ -23,6 +31,7 @@ from dclust.engine.graphs import map_rows
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit
 from dclust.engine.sampling import Sample, draw_sample, largest_sample
+from dclust.errors import InputError
 from dclust.kernels.nearest import Centres, distances_to
 from dclust.kernels.norms import unit_rows
 
@@ -197,6 +206,10 @@ class MiniBatchKMeans(BaseKMeans):
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """One step with all of `X` as the batch, however large it is."""
+        with self._all_or_nothing():
+            return self._partial_fit(X, sample_weight)
+
+    def _partial_fit(self, X: Any, sample_weight: Any) -> Self:
         is_first = not hasattr(self, "cluster_centers_")
         given = (
             self._training_table(X, sample_weight).blocks if is_first else self._new_blocks(X, sample_weight)
@@ -208,6 +221,12 @@ class MiniBatchKMeans(BaseKMeans):
             self._rng = generator(self.random_state)
             centres = self._start(*drive(self._round(blocks, 3 * self._batch_rows, self._rng)), self._rng)
         else:
+            check_parameters(self)
+            if self.n_clusters != self.n_clusters_:
+                raise InputError(
+                    f"partial_fit cannot take a model of {self.n_clusters_} clusters to "
+                    f"n_clusters={self.n_clusters}; use fit or a new estimator."
+                )
             centres = Centres(self.cluster_centers_, blocks.dtype)
         members = drive(assign(blocks, centres))
         points = self._learn(centres.points, members)
