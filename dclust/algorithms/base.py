@@ -17,7 +17,15 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dclust.algorithms.parameters import check_parameters
-from dclust.data.arrays import array_table, as_table, is_in_memory, rows_array, table_of, with_weights
+from dclust.data.arrays import (
+    array_table,
+    as_table,
+    is_in_memory,
+    rows_array,
+    table_of,
+    unmasked,
+    with_weights,
+)
 from dclust.data.table import Table
 from dclust.data.usable import table_for_model
 from dclust.engine.block import Block, Output
@@ -118,7 +126,7 @@ class Estimator(BaseEstimator):
         return match_features(with_weights(table_of(X), sample_weight), self.n_features_in_, names, dropped)
 
     def _validated(self, X: Any, reset: bool) -> np.ndarray:
-        return validate_data(self, X, reset=reset, ensure_all_finite=False)
+        return validate_data(self, unmasked(X, "X"), reset=reset, ensure_all_finite=False)
 
     def _apply(self, name: str, X: Any) -> Any:
         blocks = self._new_blocks(X)

@@ -29,7 +29,9 @@ def is_in_memory(X: Any) -> bool:
 def _needs_opening(X: Any) -> bool:
     library = type(X).__module__.partition(".")[0]
     if library == "xarray":
-        return not hasattr(X, "variable") or X.ndim > 2 or X.chunks is not None or not X.variable._in_memory
+        if not hasattr(X, "variable") or X.ndim > 2 or X.chunks is not None or not X.variable._in_memory:
+            return True
+        return X.ndim == 2 and X.dims[1] in X.coords  # scikit-learn would not see these feature names
     return library == "zarr" or isinstance(X, str | PathLike)
 
 
@@ -54,7 +56,15 @@ def table_of(X: Any) -> Table:
         return array_table(_checked_dask_array(X))
     from sklearn.utils import check_array
 
-    return array_table(check_array(X, ensure_all_finite=False))
+    return array_table(check_array(unmasked(X, "X"), ensure_all_finite=False))
+
+
+def unmasked(array: Any, name: str) -> Any:
+    """Conversion to a plain array would take what lies under a mask for data."""
+    if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+        remedy = "Open it with dclust.open_table" if name == "X" else "Fill them with 0"
+        raise InputError(f"{name} has masked values. {remedy} to leave such rows out.")
+    return array
 
 
 def rows_array(blocks: Blocks) -> Any:
@@ -105,7 +115,7 @@ def with_weights(table: Table, weights: Any) -> Table:
     if blocks.weighted:
         raise InputError("sample_weight was given for a table that has weights already; give only one.")
     if not is_dask_collection(weights):
-        weights = np.asarray(weights, np.float64)
+        weights = np.asarray(unmasked(weights, "sample_weight"), np.float64)
         if not weights.any():
             raise InputError("sample_weight is zero for every row; at least one weight must be non-zero.")
         if weights.ndim == 0:

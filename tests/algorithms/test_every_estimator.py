@@ -39,3 +39,24 @@ def test_partial_fit_refuses_a_change_that_it_cannot_honour(change):
     model = dclust.MiniBatchKMeans(3).partial_fit(ROWS).set_params(**change)
     with pytest.raises(InputError, match=next(iter(change))):
         model.partial_fit(ROWS)
+
+
+def test_masked_values_are_not_taken_for_data():
+    masked = np.ma.masked_equal(np.where(GROUPS[:, None] == 0, -9999, ROWS), -9999)
+    model = dclust.KMeans(2, random_state=0).fit(dclust.open_table(masked))
+    np.testing.assert_array_equal(model.labels_ == -2, GROUPS == 0)
+    for call in (model.fit, model.predict, lambda X: dclust.metrics.inertia(X, GROUPS)):
+        with pytest.raises(InputError, match="X has masked values"):
+            call(masked)
+    with pytest.raises(InputError, match="sample_weight has masked values"):
+        model.fit(ROWS, sample_weight=np.ma.masked_equal(GROUPS, 1))
+    assert model.fit(np.ma.masked_invalid(ROWS)).labels_.min() == 0
+
+
+@pytest.mark.parametrize("lazy_fit", [False, True])
+def test_the_features_of_an_xarray_in_memory_are_matched_by_name(lazy_fit):
+    array = xr.DataArray(ROWS, {"band": list("abcd")}, ("row", "band"))
+    model = dclust.KMeans(3, random_state=0).fit(array.chunk() if lazy_fit else array)
+    labels = model.predict(array.sel(band=list("dcba")))
+    assert isinstance(labels, np.ndarray)
+    np.testing.assert_array_equal(labels, model.labels_)
