@@ -60,6 +60,9 @@ def check_parameters(estimator: Any) -> None:
         value = getattr(estimator, name)
         if not _accepts(annotation, value):
             raise InputError(f"{owner.__name__}: {name} must be {describe(annotation)}; got {value!r:.80}.")
+        # Such as `truth.max() + 1`. Sizes reckoned from it would overflow its dtype.
+        if isinstance(value, np.integer):
+            setattr(estimator, name, int(value))
 
 
 def _accepts(annotation: Any, value: Any) -> bool:

@@ -60,3 +60,10 @@ def test_the_features_of_an_xarray_in_memory_are_matched_by_name(lazy_fit):
     labels = model.predict(array.sel(band=list("dcba")))
     assert isinstance(labels, np.ndarray)
     np.testing.assert_array_equal(labels, model.labels_)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+@pytest.mark.parametrize("name", ["pca", "kmeans", "minibatch_kmeans", "gmm", "spectral"])
+def test_a_count_may_be_a_narrow_numpy_integer(name, dtype):
+    narrow, plain = (ALGORITHMS[name].load()(k, random_state=0).fit(ROWS) for k in (dtype(3), 3))
+    np.testing.assert_array_equal(applied(narrow, ROWS), applied(plain, ROWS))
