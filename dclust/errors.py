@@ -1,5 +1,10 @@
 """What dclust raises and warns. A message names the setting, the value found and the remedy."""
 
+OVERFLOW = (
+    "Squared distances overflow float64. Declare a fill value such as -1.8e308 as nodata, "
+    "or scale the values or weights down."
+)
+
 
 class InputError(ValueError):
     """The job, a parameter or the data is at fault, and the user can mend it."""

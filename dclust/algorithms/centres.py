@@ -9,6 +9,7 @@ import numpy as np
 from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
+from dclust.errors import OVERFLOW, InputError
 from dclust.kernels.nearest import Centres, distances_to
 from dclust.kernels.norms import has_direction, unit_rows
 from dclust.kernels.pairwise import fill_distances
@@ -57,7 +58,10 @@ def members_of(centres: Centres, block: Block) -> Members:
 
 def assign(blocks: Blocks, centres: Centres) -> Fit[Members]:
     """One pass. It is far cheaper when `centres` came from the last pass's by `moved_to`."""
-    return reduce(blocks, partial(members_of, centres))
+    members = yield from reduce(blocks, partial(members_of, centres))
+    if not members.inertia < np.inf:
+        raise InputError(OVERFLOW)
+    return members
 
 
 def in_metric(blocks: Blocks, metric: Metric) -> Blocks:

@@ -5,6 +5,8 @@ from math import sqrt
 
 import numpy as np
 
+from dclust.errors import OVERFLOW, InputError
+
 # A drop below this share of J(1) is in the flat tail of the curve, where ratios of drops are noise.
 _LEAST_DROP = 0.01
 # The errors by which a gap must beat that of one cluster.
@@ -37,6 +39,8 @@ def uniform_references(rows: np.ndarray, count: int, rng: np.random.Generator) -
     The published bounding box is too large once its axes are slightly off, and then finds clusters in a
     slanting box that has none.
     """
+    if not rows.var(axis=0, dtype=np.float64).sum() < np.inf:
+        raise InputError(OVERFLOW)
     mean = rows.mean(axis=0, dtype=np.float64)
     _, lengths, axes = np.linalg.svd(rows - mean, full_matrices=False)
     edges = (axes * lengths[:, None] * sqrt(12 / len(rows))).astype(rows.dtype)

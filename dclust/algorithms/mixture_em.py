@@ -18,7 +18,7 @@ from dclust.algorithms.mixture import (
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
-from dclust.errors import InputError
+from dclust.errors import OVERFLOW, InputError
 from dclust.kernels.gaussians import NEGLIGIBLE, Gaussians
 from dclust.kernels.moments import UNWEIGHTED, sum_products, sum_squares
 
@@ -159,6 +159,8 @@ def maximisation(
     collapsed = (variances <= floor).all(axis=1) | (counts == 0)
 
     added = floor if reg_covar is None else reg_covar
+    if centres.dtype == np.float64 and not np.isfinite(added).all():
+        raise InputError(OVERFLOW)
     if squares.ndim == 3:
         covariances.reshape(len(covariances), -1)[:, :: means.shape[1] + 1] += added
     else:
@@ -199,7 +201,7 @@ def require(estimate: Estimate | None, statistics: Statistics, reg_covar: float 
     if estimate is not None:
         return estimate
     if not (np.isfinite(statistics.squares).all() and np.isfinite(statistics.log_likelihood)):
-        raise InputError("GaussianMixture: squared distances overflow float64; standardize the features.")
+        raise InputError(OVERFLOW)
     raise InputError(
         f"GaussianMixture: with reg_covar={reg_covar}, a component's covariance is singular. Raise reg_covar "
         "or leave it unset, ask for fewer components, or reduce the features with PCA."

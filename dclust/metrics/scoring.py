@@ -9,6 +9,7 @@ one `Blocks` object share those passes through `together`.
 """
 
 from dataclasses import dataclass
+from math import isfinite
 from typing import Any, NamedTuple
 
 from dclust.engine.block import Block
@@ -16,7 +17,7 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.context import Reserve
 from dclust.engine.passes import Fit, reduce, together
 from dclust.engine.sampling import MAX_SAMPLE_BYTES
-from dclust.errors import InputError
+from dclust.errors import OVERFLOW, InputError
 from dclust.metrics.contingency import Contingency, contingency_of
 from dclust.metrics.dispersion import Dispersion, davies_bouldin, dispersion_of
 from dclust.metrics.labels import UndefinedScore
@@ -120,6 +121,9 @@ class Scoring:
         clusters = summary.clusters
         if clusters is None:
             raise UndefinedScore("No row has a label: every one is -2 or has a missing value.")
+        by_direction = name == "silhouette" and self.distance == "cosine"
+        if not (by_direction or isfinite(clusters.inertia() + clusters.between())):
+            raise UndefinedScore(OVERFLOW)
         if name == "davies_bouldin":
             return (yield from davies_bouldin(blocks, self.column, clusters))
         if name != "silhouette":

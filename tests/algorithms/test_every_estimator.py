@@ -67,3 +67,24 @@ def test_the_features_of_an_xarray_in_memory_are_matched_by_name(lazy_fit):
 def test_a_count_may_be_a_narrow_numpy_integer(name, dtype):
     narrow, plain = (ALGORITHMS[name].load()(k, random_state=0).fit(ROWS) for k in (dtype(3), 3))
     np.testing.assert_array_equal(applied(narrow, ROWS), applied(plain, ROWS))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda X: dclust.KMeans(2, random_state=0).fit(X),
+        lambda X: dclust.KMeans(2, init=ROWS[:2]).fit(X),
+        lambda X: dclust.MiniBatchKMeans(1, random_state=0).fit(X),
+        lambda X: dclust.GaussianMixture(4, random_state=0).fit(X),
+        lambda X: dclust.choose_k(dclust.KMeans(random_state=0), X, range(1, 4)),
+        lambda X: dclust.metrics.silhouette_score(X, GROUPS),
+        lambda X: dclust.metrics.calinski_harabasz_score(X, GROUPS),
+        lambda X: dclust.metrics.davies_bouldin_score(X, GROUPS),
+    ],
+)
+def test_squares_beyond_float64_are_refused(call):
+    X = ROWS.copy()
+    X[-5:], X[-10:-5] = np.finfo(float).min, np.finfo(float).max
+    with pytest.raises(InputError, match="overflow"):
+        call(X)
