@@ -25,7 +25,7 @@ from dclust.engine.builder import client_for
 from dclust.engine.context import resources
 from dclust.engine.graphs import map_rows
 from dclust.engine.passes import Fit, count_rows, run_whole
-from dclust.errors import DclustWarning, InputError
+from dclust.errors import NO_ROWS, DclustWarning, InputError
 from dclust.kernels.nearest import Centres
 
 Landmarks = Annotated[int, Range(2, MAX_CLUSTERS)] | None
@@ -224,7 +224,7 @@ class GatheredTransformer(Gathered, Transformer):
 def _solve(estimator: Gathered, seed: int, block: Block) -> tuple[Solution, np.ndarray | None, np.ndarray]:
     """The solution, the points to keep, and the values laid out on the row dimensions."""
     if not len(block):
-        raise InputError("No complete row is left: every row has a missing value or is excluded.")
+        raise InputError(NO_ROWS)
     if estimator._is_precomputed():
         _check_square(*block.rows.shape)
     estimator._check_size(len(block))

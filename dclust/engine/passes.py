@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
-from dclust.errors import InputError
+from dclust.errors import NO_ROWS, InputError
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ def reduce(blocks: Blocks, summarise: Callable[[Block], T], include_empty: bool 
     """
     (summary,) = yield [Reduce(blocks, summarise, include_empty)]
     if summary is None and not include_empty:
-        raise InputError("No complete row is left: every row has a missing value or is excluded.")
+        raise InputError(NO_ROWS)
     return summary
 
 

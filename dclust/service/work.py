@@ -14,7 +14,7 @@ from dclust.engine.block import Block, Output
 from dclust.engine.driver import drive
 from dclust.engine.memory import keep
 from dclust.engine.passes import together
-from dclust.errors import InputError
+from dclust.errors import NO_ROWS, InputError
 from dclust.metrics.scoring import Scores, Scoring
 from dclust.service import nightly
 from dclust.service.fitting import Fitted, entry, fit_steps
@@ -77,7 +77,7 @@ def _write_result(plan: Plan, table: Table, fitted: Fitted, monitor: Monitor) ->
     outputs.pop("silhouette", None)
     collected = drive(write_and_collect(blocks, writer, outputs, collectors))
     if collected["n_rows"] is None:
-        raise InputError("No complete row is left: every row has a missing value or is excluded.")
+        raise InputError(NO_ROWS)
     scores = _score(plan, fitted, scorings, collected, writer, monitor)
 
     monitor.begin("save")

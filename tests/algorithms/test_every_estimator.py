@@ -88,3 +88,11 @@ def test_squares_beyond_float64_are_refused(call):
     X[-5:], X[-10:-5] = np.finfo(float).min, np.finfo(float).max
     with pytest.raises(InputError, match="overflow"):
         call(X)
+
+
+def test_a_step_that_leaves_no_row_is_named():
+    logs = dclust.LogTransformer().transform(dclust.open_table(xr.DataArray(-abs(ROWS)).chunk()))
+    with pytest.raises(InputError, match="log step"):
+        dclust.KMeans(3).fit(logs)
+    with pytest.raises(InputError, match="cosine"):
+        dclust.KMeans(3, metric="cosine").fit(0 * ROWS)
