@@ -13,6 +13,7 @@ from dclust.engine.passes import Fit, reduce
 from dclust.kernels.cluster_sums import cluster_sums
 from dclust.kernels.labels import last_rows
 from dclust.kernels.nearest import distances_to
+from dclust.kernels.norms import unit_rows
 from dclust.kernels.pairwise import squared_distances
 from dclust.metrics.labels import UndefinedScore, codes_among, encode, labelled_rows, unite
 
@@ -96,10 +97,11 @@ def weighted_dispersion_of(column: str, block: Block) -> Dispersion | None:
     return Dispersion.of(block.rows, block.columns[column], block.weights) if len(block) else None
 
 
-def davies_bouldin(blocks: Blocks, column: str, clusters: Dispersion) -> Fit[float]:
+def davies_bouldin(blocks: Blocks, column: str, clusters: Dispersion, by_direction: bool) -> Fit[float]:
     """One more pass. Clusters with the same mean are not compared, as in scikit-learn."""
     clusters.require_clusters("Davies-Bouldin score")
-    radii = (yield from reduce(blocks, partial(_distances_to_means, column, clusters))) / clusters.sizes
+    sums = yield from reduce(blocks, partial(_distances_to_means, column, clusters, by_direction))
+    radii = sums / clusters.sizes
     total = 0.0
     for some in clusters.slices(len(radii)):
         apart = np.sqrt(squared_distances(clusters.means[some], clusters.means))
@@ -108,7 +110,8 @@ def davies_bouldin(blocks: Blocks, column: str, clusters: Dispersion) -> Fit[flo
     return float(total / len(radii))
 
 
-def _distances_to_means(column: str, clusters: Dispersion, block: Block) -> np.ndarray:
+def _distances_to_means(column: str, clusters: Dispersion, by_direction: bool, block: Block) -> np.ndarray:
     block = labelled_rows(block, column)
     codes = codes_among(clusters.labels, block.columns[column])
-    return np.bincount(codes, np.sqrt(distances_to(block.rows, clusters.means, codes)), len(clusters.labels))
+    rows = unit_rows(block.rows, np.float64) if by_direction else block.rows
+    return np.bincount(codes, np.sqrt(distances_to(rows, clusters.means, codes)), len(clusters.labels))

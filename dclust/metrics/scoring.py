@@ -38,7 +38,6 @@ class Summary(NamedTuple):
     """Each part is None unless a metric needs it and some row is labelled."""
 
     clusters: Dispersion | None
-    directions: Dispersion | None
     strata: Strata | None
     contingency: Contingency | None
 
@@ -56,7 +55,7 @@ class Scoring:
 
     names: tuple[str, ...]
     column: str = "labels"
-    distance: Distance = "euclidean"  # of the silhouette
+    distance: Distance = "euclidean"  # of the silhouette. Under cosine, all metrics score directions.
     seed: int = 0
     # Of the Euclidean silhouette. By default it is exact unless that could take more than about a minute.
     sample_size: int | None = None
@@ -91,11 +90,10 @@ class Scoring:
     def summarise(self, block: Block) -> Summary:
         """The summary of a block that has rows."""
         column, needs_truth = self.column, {METRICS[name].needs_truth for name in self.names}
-        by_direction = "silhouette" in self.names and self.distance == "cosine"
+        describe = directions_of if self.distance == "cosine" else dispersion_of
         may_sample = self.is_sampled(block.layout.n_rows, block.rows.shape[1])
         return Summary(
-            dispersion_of(column, block) if False in needs_truth else None,
-            directions_of(column, block) if by_direction else None,
+            describe(column, block) if False in needs_truth else None,
             strata_of(column, self._design(block.rows.shape[1], block.rows[0].nbytes), block)
             if may_sample
             else None,
@@ -121,18 +119,15 @@ class Scoring:
         clusters = summary.clusters
         if clusters is None:
             raise UndefinedScore("No row has a label: every one is -2 or has a missing value.")
-        by_direction = name == "silhouette" and self.distance == "cosine"
-        if not (by_direction or isfinite(clusters.inertia() + clusters.between())):
+        if not isfinite(clusters.inertia() + clusters.between()):
             raise UndefinedScore(OVERFLOW)
         if name == "davies_bouldin":
-            return (yield from davies_bouldin(blocks, self.column, clusters))
+            return (yield from davies_bouldin(blocks, self.column, clusters, self.distance == "cosine"))
         if name != "silhouette":
             return getattr(clusters, name)()
         if summary.strata is not None and self.is_sampled(clusters.n_rows, blocks.n_features):
             return estimate_silhouette(summary.strata, self.column, clusters)
-        return (
-            yield from exact_silhouette(blocks, self.column, summary.directions or clusters, self.distance)
-        )
+        return (yield from exact_silhouette(blocks, self.column, clusters, self.distance))
 
     def _or_reason(self, name: str, blocks: Blocks, summary: Any) -> Fit[Any]:
         try:

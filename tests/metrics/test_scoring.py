@@ -41,13 +41,14 @@ def test_all_metrics_of_two_columns_share_their_passes(distance, passes):
     reads, present = [], ROWS[:, 2] > -1
     blocks = image(reads)
     columns = ["labels", "other"]
+    space = ROWS / np.linalg.norm(ROWS, axis=1, keepdims=True) if distance == "cosine" else ROWS
     found = drive(together(Scoring(tuple(METRICS), column, distance).scores(blocks) for column in columns))
     assert len(reads) == 6 * passes
     for column, scores in zip(columns, found, strict=True):
         labels = COLUMNS[column][present]
         assert list(scores.values) == list(METRICS)
         for name in set(METRICS) - {"inertia", "silhouette"}:
-            first = TRUTH if METRICS[name].needs_truth else ROWS
+            first = TRUTH if METRICS[name].needs_truth else space
             assert scores.values[name] == pytest.approx(
                 getattr(oracle, f"{name}_score")(first[present], labels)
             )
