@@ -16,15 +16,16 @@ from dclust.engine.blocks import Blocks, Kept, prepare
 from dclust.engine.builder import MAX_SPAN, Builder, client_for, identity
 from dclust.engine.holding import released_later
 from dclust.engine.merging import Span, fold, spans
-from dclust.engine.scheduling import start
+from dclust.engine.scheduling import on_threads, start
 
 _BLOCKS_PER_THREAD = 32  # in a part of a pass
-# Threads cost more than they save on a shorter pass. The merge tree, and so the answer, is the same.
-_INLINE_SECONDS = 1e-3
+# A graph, and then threads, cost more than they save on a shorter pass. The merge tree is the same.
+_DIRECT_SECONDS = 0.03
+_SERIAL_SECONDS = 2e-4
 # A pass this short has small summaries, and merging a few of them here saves a cluster a round trip.
 _BRIEF_SECONDS = 0.25
 _FEW_TASKS = 32
-SMALL_BYTES = 2**23
+_SMALL_BYTES = 2**26
 
 
 def in_parts(blocks: Blocks) -> dict[Span, Blocks]:
@@ -39,31 +40,38 @@ def in_parts(blocks: Blocks) -> dict[Span, Blocks]:
 
 def inline_block(blocks: Blocks) -> Block | None:
     """The only block, when there is no cluster and nothing for Dask to compute."""
-    found = _inline(blocks) if blocks.layout.n_blocks == 1 else None
-    return None if found is None else next(found)
+    loaders = _loaders(blocks) if blocks.layout.n_blocks == 1 else None
+    return None if loaders is None else next(loaders[0])
 
 
-def _inline(blocks: Blocks) -> Iterator[Block] | None:
-    """The blocks, prepared on this thread, unless that takes a cluster or a Dask array's graph."""
+def _loaders(blocks: Blocks) -> list[Iterator[Block]] | None:
+    """`next` of each prepares one block here. None if that takes a cluster or a Dask array's graph."""
     n_blocks, kept = blocks.layout.n_blocks, blocks.kept
+    stages = blocks.stages[kept.depth :]
     if client_for(blocks) is not None or kept.n_blocks not in (0, n_blocks):
         return None
-    stages = blocks.stages[kept.depth :]
-    starts: Sequence[Any] = [block for held in kept.spans.values() for block in held] or range(n_blocks)
-    if not stages:
-        return iter(starts)
     if any(source.is_lazy for stage in stages for source in stage.inputs):
         return None
-    pieces = [[[source.piece(i) for source in stage.inputs] for stage in stages] for i in range(n_blocks)]
-    return prepare([stage.function for stage in stages], starts, pieces)
+    starts: Sequence[Any] = [block for held in kept.spans.values() for block in held] or range(n_blocks)
+    functions = [stage.function for stage in stages]
+    return [
+        prepare(functions, [first], [[[source.piece(index) for source in stage.inputs] for stage in stages]])
+        for index, first in enumerate(starts)
+    ]
+
+
+def _is_small(blocks: Blocks) -> bool:
+    return blocks.in_memory and blocks.layout.n_blocks * blocks.block_bytes < _SMALL_BYTES
 
 
 def reduce_now(blocks: Blocks, name: str, summarise: Callable[[Block], Any]) -> Any:
     if (only := inline_block(blocks)) is not None:
         return summarise(only)
     started, last_seconds = perf_counter(), blocks.kept.seconds.get(name, inf)
-    if last_seconds < _INLINE_SECONDS and (here := _inline(blocks)) is not None:
-        summary = _summarise_each(summarise, here)
+    is_direct = blocks.within is None and (last_seconds < _DIRECT_SECONDS or _is_small(blocks))
+    if is_direct and (loaders := _loaders(blocks)) is not None:
+        each: Any = map if last_seconds < _SERIAL_SECONDS else on_threads
+        summary = _summarise_each(identity, each(lambda loader: summarise(next(loader)), loaders))
     else:
         builder = Builder(blocks)
         covered = builder.all_spans()
@@ -78,9 +86,9 @@ def reduce_now(blocks: Blocks, name: str, summarise: Callable[[Block], Any]) -> 
 
 def keep_leading(blocks: Blocks, n_blocks: int, n_bytes: int) -> Blocks:
     """Prepare the first blocks and hold them where the tasks run, until the result is dropped."""
-    is_small = blocks.layout.n_blocks == 1 or (blocks.in_memory and n_bytes < SMALL_BYTES)
-    if is_small and n_blocks == blocks.layout.n_blocks and (here := _inline(blocks)) is not None:
-        each = {Span(index, 1): [block] for index, block in enumerate(here)}
+    is_small = blocks.layout.n_blocks == 1 or _is_small(blocks)
+    if is_small and n_blocks == blocks.layout.n_blocks and (loaders := _loaders(blocks)) is not None:
+        each = {Span(index, 1): [block] for index, block in enumerate(on_threads(next, loaders))}
         return replace(blocks, kept=Kept(len(blocks.stages), each, n_bytes))
     builder = Builder(blocks)
     # Spans that an earlier stage keeps are reused whole, so that their blocks are not read again.

@@ -1,16 +1,17 @@
 """Hands a graph to Dask: to the threaded scheduler, or to a cluster."""
 
 import asyncio
+import os
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from dask import threaded
-from dask.task_spec import Task
 from threadpoolctl import ThreadpoolController
 
 from dclust.engine.context import Observer, local_threads
@@ -26,7 +27,7 @@ _POLL_SECONDS = 0.25
 
 def compute(graph: Graph, keys: list[Any], client: "Client | None", observer: Observer) -> list[Any]:
     if client is None:
-        return _on_threads(graph, keys, observer)
+        return _compute_here(graph, keys, observer)
     futures = start(graph, keys, client)
     # Waiting by timeouts that raise would leave cycles, which hold kept blocks until the collector runs.
     results = asyncio.run_coroutine_threadsafe(
@@ -52,15 +53,38 @@ def start(graph: Graph, keys: list[Any], client: "Client") -> list[Any]:
 
 
 def on_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """`map` on this process's threads, for work inside a task that holds all the rows."""
-    items = list(items)
-    if len(items) < 2 or local_threads() == 1:
-        return [function(item) for item in items]
-    graph = {("item", i): Task(("item", i), function, item) for i, item in enumerate(items)}
-    return _on_threads(graph, list(graph), Observer())
+    """`map` on this process's threads, for independent calls too brief to repay a graph."""
+    numbered = list(enumerate(items))
+    n_helpers = min(len(numbered), local_threads()) - 1
+    if n_helpers < 1:
+        return [function(item) for _, item in numbered]
+    waiting, results = iter(numbered), {}
+
+    def work() -> None:
+        try:
+            for number, item in waiting:
+                results[number] = function(item)
+        finally:
+            deque(waiting, 0)  # after a failure, leaves the others nothing to start
+
+    with blas_threads(1):
+        helpers = [_helper_threads(os.getpid(), local_threads()).submit(work) for _ in range(n_helpers)]
+        try:
+            work()
+        finally:
+            # One that has not begun may be queued behind this very call.
+            for helper in [helper for helper in helpers if not helper.cancel()]:
+                helper.result()
+    return [results[number] for number, _ in numbered]
 
 
-def _on_threads(graph: Graph, keys: list[Any], observer: Observer) -> list[Any]:
+@cache
+def _helper_threads(process_id: int, n_threads: int) -> ThreadPoolExecutor:
+    """Keyed by process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(n_threads - 1, "dclust")
+
+
+def _compute_here(graph: Graph, keys: list[Any], observer: Observer) -> list[Any]:
     def after_task(key: Any, result: Any, graph: Graph, state: dict[str, Any], worker: Any) -> None:
         done = len(state["finished"])
         observer.advance(done, done + len(state["ready"]) + len(state["waiting"]) + len(state["running"]))

@@ -18,6 +18,7 @@ from dclust.engine.memory import keep
 from dclust.engine.merging import Span, fold, spans
 from dclust.engine.passes import count_rows, reduce, run_whole, together
 from dclust.engine.sampling import draw_sample
+from dclust.engine.scheduling import on_threads
 
 ROWS = np.random.default_rng(0).normal(size=(90_000, 8))
 column_sums = partial(np.sum, axis=0)
@@ -119,3 +120,12 @@ def test_an_observer_can_answer_a_pass():
 
     with using(observer=Replay()):
         assert drive(count_rows(grid_blocks((100, 100)))) == 7
+
+
+def test_threads_keep_the_order_nest_and_pass_errors_on():
+    with dask.config.set(num_workers=3):
+        assert on_threads(lambda n: sum(on_threads(abs, range(n))), range(9)) == [
+            sum(range(n)) for n in range(9)
+        ]
+        with pytest.raises(ZeroDivisionError):
+            on_threads(lambda n: 1 / n, range(-20, 20))
