@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-avx2 lint bench
 
 demo: $(VENV)/.product
 	$(BIN)/dclust example digits out/digits.zarr --force
@@ -10,6 +10,14 @@ demo: $(VENV)/.product
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --dist loadfile
+
+# The kernels take another shape, and other instructions, without AVX-512.
+test-avx2: $(VENV)/.test
+	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+bmi,+bmi2,+popcnt \
+		$(BIN)/pytest -q -n auto --dist loadfile tests/kernels
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(WORKLOADS)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
