@@ -47,7 +47,9 @@ class Timer:
         if cell.interface in COMMANDS:
             return self.job(cell)
         if self.library == "dclust":
-            return best_seconds(self.call(cell), 2)  # the first may compile
+            call = self.call(cell)
+            call()  # it may compile
+            return best_seconds(call, 2)
         # A peer loads the arrays and then does what it does for NumPy, so each part is timed once.
         parts = {cell.call: partial(self.call, cell._replace(interface="numpy"))}
         for name in calls.array_names(cell):

@@ -46,7 +46,7 @@ class Faiss:
         self.n_clusters = n_clusters
 
     def fit(self, rows):
-        self.model = build("faiss:Kmeans", d=rows.shape[1], k=self.n_clusters)
+        self.model = build("faiss:Kmeans", d=rows.shape[1], k=self.n_clusters, min_points_per_centroid=1)
         self.model.train(rows)
         self.labels_ = self.predict(rows)
         return self

@@ -10,7 +10,7 @@ from benchmarks.interfaces.peers import build
 
 K = 12
 N_COMPONENTS = 3
-MANY_ROWS = 600_000
+MANY_ROWS = 1_200_000
 SEEDED = {"random_state": 0}
 CLUSTERS = {"n_clusters": K} | SEEDED
 TRANSFORMS, PREDICTS = ("fit", "transform"), ("fit", "predict")
