@@ -5,11 +5,10 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from dask.utils import format_bytes
 
 from dclust.algorithms.base import Cost
 from dclust.algorithms.centre_model import CentreModel, given_centres
-from dclust.algorithms.demand import MAX_HOURS
+from dclust.algorithms.demand import Demand
 from dclust.algorithms.lattice import Lattice
 from dclust.algorithms.neighbours import NeighbourIndex
 from dclust.algorithms.parameters import Count, Range, Seed, generator
@@ -122,13 +121,11 @@ class SelfOrganizingMap(CentreModel):
 
     def _check_feasible(self, blocks: Blocks) -> None:
         n_rows, row_form = blocks.layout.n_rows, (blocks.n_features, blocks.dtype)
-        n_bytes, free = self.cost(n_rows, *row_form).whole_bytes, resources(client_for(blocks)).memory_each
-        hours = online_seconds(n_rows * self.n_epochs, self._lattice.n_units, *row_form) / 3600
-        if n_bytes > free or hours > MAX_HOURS:
+        seconds = online_seconds(n_rows * self.n_epochs, self._lattice.n_units, *row_form)
+        demand = Demand(self.cost(n_rows, *row_form).whole_bytes, seconds)
+        if excess := demand.excess(resources(client_for(blocks))):
             raise InputError(
-                f"Online training on {n_rows:,} rows would need {format_bytes(n_bytes)} of memory in one "
-                f"process ({format_bytes(free)} is available) and about {hours:,.1f} hours (the limit is "
-                f"{MAX_HOURS}). Set algorithm='batch'."
+                f"Online training on {n_rows:,} rows would need {excess}. Set algorithm='batch'."
             )
 
     def _fit(self, blocks: Blocks) -> Fit[None]:
