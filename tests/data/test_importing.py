@@ -1,4 +1,6 @@
 import gzip
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -43,6 +45,7 @@ SAME = {
     "empty last column": CLEAN.replace("\n", ",\n"),
     "row numbers": ",length,mass,kind\n0,1.5,20,oak\n1,-2.25,1300,elm\n2,0.3,7,oak\n",
     "padded and quoted": CLEAN.replace("20,oak", ' "20", "oak"'),
+    "aligned": "length mass kind\r\n   1.5   20 oak \r\n -2.25 1300 elm\r\n  3e-1    7 oak  ",
     "from NumPy": "# " + CLEAN.replace(",", " "),
     "minus sign": CLEAN.replace("-2", "\N{MINUS SIGN}2"),
 }
@@ -83,7 +86,7 @@ def test_what_is_unclear_is_asked_and_the_option_settles_it(imported, content, m
         ("a,b\nx,y\nz,w\n", "no column of numbers"),
         ("a;b\n1,234;5\n2,500;6\n", "--decimal ',' or --thousands"),
         ("mass\n1,5\n2,5\n", "--decimal"),
-        ("10.5  2 13\n13.5 14  3\n", "Line 1 .* run of spaces"),
+        ("a b c\n1 2 3\n4  6\n7 8 9\n", "Line 3 .* has 2 cells.*--delimiter"),
         ("a,b,c\n1,2\n3,4\n", "Line 1 .* 3 cells filled"),
         (CLEAN + "4.5\n", "Line 5 .* has 1 cells"),
         (CLEAN + "Total,1327,\n", "totals"),
@@ -159,6 +162,22 @@ def test_it_says_what_it_left_and_keeps_ids_as_they_are_written(imported):
 def test_a_compressed_file_without_a_header_keeps_its_first_row(imported):
     _, store = imported(gzip.compress(b"1.5 20\n-2.25 1300\n0.3 7\n"), "table.txt.gz")
     assert store["data"].values.tolist() == DATA
+
+
+def test_a_long_file_of_aligned_columns_keeps_its_cells_in_place(imported):
+    values = np.random.default_rng(0).integers(0, 1200, (200_000, 2))
+    _, store = imported("".join(f'{a:4d} {b:4d} "a  b"\n' for a, b in values.tolist()), ids="x2")
+    np.testing.assert_array_equal(store["data"], values)
+    assert set(store.ids.values.tolist()) == {"a  b"}
+
+
+@pytest.mark.parametrize(("gap", "options"), [("  ", []), (",", ["--encoding", "cp1252"])])
+def test_a_fault_early_in_a_long_file_ends_the_command_cleanly(tmp_path, gap, options):
+    (tmp_path / "t.txt").write_text(("a b\n1 7\n1 2 3\n" + f"9.{'0' * 200} 3\n" * 100_000).replace(" ", gap))
+    command = [sys.executable, "-m", "dclust", "import", tmp_path / "t.txt", tmp_path / "t.zarr", *options]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 2, done.stderr
+    assert "Line 3" in done.stderr
 
 
 def test_a_store_is_replaced_only_when_asked_and_only_by_a_whole_one(imported, tmp_path):

@@ -25,6 +25,7 @@ _DIGITS = rf"\d{{1,3}}({_GROUP}\d{{2,3}})*{_GROUP}\d{{3}}([.,]\d*)?|\d+[.,]?\d*|
 ANY_NUMBER = rf"{_SIGN}?[$€£¥]?[{SPACES}]?-?({_DIGITS})([eE][-+]?\d+)?[{SPACES}]?[%$€£¥]?[-)]?"
 
 _is_number = re.compile(f"{PLAIN_NUMBER}|{ANY_NUMBER}").fullmatch
+_PADDING = re.compile(r'(?m)("[^"\n]*")|^ +| (?= |\r|$)')
 _HEAD_CHARACTERS = 2**18
 _HEAD_LINES = 20
 
@@ -38,6 +39,7 @@ class Row(NamedTuple):
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
+    is_aligned: bool  # a run of spaces is one delimiter
     decimal: str
     names: list[str]  # "" where a column has none
     data_line: int  # the number of lines that precede the data
@@ -49,17 +51,13 @@ def read_dialect(path: Path, options: Options) -> Dialect:
     lines, skipped = _head(path, options.encoding or "utf-8"), options.skip_rows or 0
     lines[:skipped] = [""] * min(skipped, len(lines))
     delimiter = options.delimiter or _delimiter(lines)
-    rows = _rows(lines, delimiter)
+    is_aligned = delimiter == " " and options.delimiter is None
+    rows = _rows(list(map(unpadded, lines)) if is_aligned else lines, delimiter)
     if not rows or (len(rows) == 1 and not any(map(_is_number, rows[0].cells))):
         raise InputError(f"{path} holds no rows of numbers.")
     width = _usual_width(rows)
     body = [row.cells for row in rows if len(row.cells) == width]
     used = [j for j in range(width) if any(cells[j] for cells in body[len(body) > 1 :])]
-    if options.delimiter is None and delimiter == " " and (padded := next(filter(_has_gap, rows), None)):
-        raise InputError(
-            f"Line {padded.first_line + 1} of {path} has a run of spaces, which may be padding or an empty "
-            "cell. Remove padding with awk '{$1=$1}1', or set --delimiter ' ' if cells are empty."
-        )
     numeric = [j for j in used if _mostly_numbers([cells[j] for cells in body[len(body) > 1 :]])]
 
     def is_full(row: Row) -> bool:
@@ -93,7 +91,8 @@ def read_dialect(path: Path, options: Options) -> Dialect:
     notes += [] if header else ["The first row holds numbers, so the columns are named x0, x1 and so on."]
     notes += ["Read commas as decimal marks."] if decimal == "," else []
     data_line = first.next_line if header else first.first_line
-    return Dialect(delimiter, decimal, (names + [""] * width)[:width], data_line, max(map(len, lines)), notes)
+    names = (names + [""] * width)[:width]
+    return Dialect(delimiter, is_aligned, decimal, names, data_line, max(map(len, lines)), notes)
 
 
 def _head(path: Path, encoding: str) -> list[str]:
@@ -116,9 +115,9 @@ def _rows(lines: list[str], delimiter: str) -> list[Row]:
     return [row for row in rows if any(row.cells)]
 
 
-def _has_gap(row: Row) -> bool:
-    """An empty cell between filled ones."""
-    return "  " in " ".join(row.cells).strip()
+def unpadded(text: str) -> str:
+    """Whole lines, with one space between their cells."""
+    return _PADDING.sub(r"\1", text)
 
 
 def _usual_width(rows: list[Row]) -> int:

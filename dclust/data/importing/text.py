@@ -1,171 +1,21 @@
-"""CSV, through Arrow's streaming reader: once to check every cell, and once to convert."""
+"""CSV: which columns to take. The file is read once to check every cell, and once to convert."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import compute, csv
+from pyarrow import compute
 
-from dclust.data.creating import Batch
-from dclust.data.importing.dialect import ANY_NUMBER, BLANKS, PLAIN_NUMBER, SPACES, Dialect, read_dialect
+from dclust.data.importing.cells import Tally, TextFile
+from dclust.data.importing.dialect import (
+    ANY_NUMBER,
+    read_dialect,
+)
 from dclust.data.importing.source import Options, Source
-from dclust.engine.block import MISSING
 from dclust.errors import InputError
-
-_BLOCK_BYTES = 2**21
-# Each column of a block costs the same however short it is, so wide files get larger blocks.
-_LINES_PER_BLOCK, _LARGEST_BLOCK_BYTES = 512, 2**26
-_NO_TEXT = pa.scalar(None, pa.string())
-
-
-@dataclass
-class Tally:
-    """What one column holds."""
-
-    n_filled: int = 0
-    n_numbers: int = 0  # in any spelling
-    fault: tuple[int, str] | None = None  # the first cell that cannot be read as a number, with its line
-    all_integers: bool = True
-    n_empty: int = 0  # as text; counted only for truth and ids
-    counts_rows: bool = True  # 0, 1, 2 or 1, 2, 3 and so on
-
-
-@dataclass(frozen=True)
-class TextFile:
-    path: Path
-    options: Options
-    dialect: Dialect
-
-    def batches(self) -> Iterator[tuple[np.ndarray, list[Any]]]:
-        """The line of each row that is not blank, and each column as trimmed text."""
-        dialect, line = self.dialect, self.dialect.longest_line
-        skipped: list[Any] = []
-        ragged: list[Any] = []
-
-        def judge(row: Any) -> str:
-            (ragged if row.text.replace(dialect.delimiter, "").strip() else skipped).append(row)
-            return "error" if ragged else "skip"
-
-        keys = [str(number) for number in range(len(dialect.names))]
-        reading = csv.ReadOptions(
-            use_threads=False,  # or a faulty row has no number
-            block_size=max(_BLOCK_BYTES, 4 * line, min(_LARGEST_BLOCK_BYTES, _LINES_PER_BLOCK * line)),
-            skip_rows=dialect.data_line,
-            column_names=keys,
-            encoding=self.options.encoding or "utf8",
-        )
-        parsing = csv.ParseOptions(
-            delimiter=dialect.delimiter,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=judge,
-        )
-        converting = csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()))
-        done = 0
-        try:
-            for batch in csv.open_csv(self.path, reading, parsing, converting):
-                lines = np.arange(done, done + len(batch)) + dialect.data_line + 1
-                gaps = np.array([row.number - n for n, row in enumerate(skipped)])
-                lines += gaps.searchsorted(lines, "right")
-                columns = list(map(_trimmed, batch.columns))
-                filled = np.logical_or.reduce([compute.binary_length(c).to_numpy() > 0 for c in columns])
-                yield lines[filled], columns if filled.all() else [c.filter(filled) for c in columns]
-                done += len(batch)
-        except pa.ArrowInvalid as error:
-            if ragged:
-                raise InputError(
-                    f"Line {ragged[0].number} of {self.path} has {ragged[0].actual_columns} cells, but the "
-                    f"table has {len(keys)}: {ragged[0].text[:60]!r}. Mend or remove it, or set --delimiter."
-                ) from None
-            raise UnicodeError(str(error)) if "UTF8" in str(error) else error from None
-
-    @cached_property
-    def _blanks(self) -> Any:
-        return pa.array([*BLANKS, *(self.options.missing or ())])
-
-    def spelled_plainly(self, column: Any) -> Any:
-        """With blanks as nulls, a decimal point, and no grouping."""
-        if compute.any(blank := compute.is_in(column, self._blanks)).as_py():
-            column = compute.if_else(blank, _NO_TEXT, column)
-        if not compute.all(compute.string_is_ascii(column), min_count=0).as_py():
-            column = compute.replace_substring(column, "\N{MINUS SIGN}", "-")
-        if mark := self.options.thousands:
-            group = f"[{SPACES}]" if mark == " " else re.escape(mark)
-            grouped = compute.match_substring_regex(
-                column, rf"^[-+]?\d{{1,3}}({group}\d{{2,3}})*{group}\d{{3}}(\D|$)"
-            )
-            column = compute.if_else(grouped, compute.replace_substring_regex(column, group, ""), column)
-        if self.dialect.decimal == ",":
-            # A point must not then pass for a decimal mark.
-            column = compute.replace_substring(compute.replace_substring(column, ".", "!"), ",", ".")
-        return column
-
-    @cached_property
-    def _missing_numbers(self) -> list[float]:
-        """-999 also stands for -999.0."""
-        given = (text.replace(self.dialect.decimal, ".") for text in self.options.missing or ())
-        return [float(text) for text in given if re.fullmatch(PLAIN_NUMBER, text)]
-
-    def numbers(self, plain: Any) -> np.ndarray:
-        values = plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        marks = self._missing_numbers
-        return np.where(np.isin(values, marks), np.nan, values) if marks else values
-
-    def texts(self, column: Any) -> np.ndarray:
-        """NA and None may be names, so only what --missing gives becomes empty."""
-        declared = compute.is_in(column, pa.array(self.options.missing or (), pa.string()))
-        return compute.if_else(declared, "", column).to_numpy(zero_copy_only=False)
-
-    def tally(self, tally: Tally, lines: np.ndarray, column: Any, n_before: int) -> None:
-        plain = self.spelled_plainly(column)
-        try:
-            values = self.numbers(plain)
-        except pa.ArrowInvalid:
-            tally.n_filled += len(plain) - plain.null_count
-            readable = compute.match_substring_regex(plain, f"^({PLAIN_NUMBER})$")
-            numbers = compute.or_(readable, compute.match_substring_regex(column, f"^({ANY_NUMBER})$"))
-            tally.n_numbers += compute.sum(numbers).as_py()
-            at = compute.index(readable, False).as_py()
-            tally.fault = tally.fault or (int(lines[at]), column[at].as_py())
-            self._check_quotes(lines, column)
-            return
-        known = values[~np.isnan(values)]
-        tally.n_filled += len(known)
-        tally.n_numbers += len(known)
-        tally.all_integers &= bool((known == np.round(known)).all() and (abs(known) < 2**53).all())
-        tally.counts_rows &= bool(
-            np.isin(values - np.arange(len(values)) - n_before, (0, 1)).all() and (np.diff(values) == 1).all()
-        )
-
-    def _check_quotes(self, lines: np.ndarray, column: Any) -> None:
-        """A quote that is never closed swallows the rows after it, and no reader can tell."""
-        gap, n_gaps = re.escape(self.dialect.delimiter), min(len(self.dialect.names) - 1, 100)
-        holds_row = rf"[\r\n]([^\r\n{gap}]*{gap}){{{n_gaps}}}"
-        both = compute.and_(
-            *(compute.match_substring_regex(column, p) for p in (holds_row, rf"\d{gap}|{gap}-?\d"))
-        )
-        if (at := compute.index(both, True).as_py()) >= 0:
-            raise InputError(f"Line {lines[at]} of {self.path} opens a quote that runs over the next rows.")
-
-    def converted(self, taken: list[int], extras: dict[str, tuple[int, bool]]) -> Iterator[Batch]:
-        for lines, columns in self.batches():
-            data = np.empty((len(taken), len(lines)))
-            for plane, number in zip(data, taken, strict=True):
-                plane[:] = self.numbers(self.spelled_plainly(columns[number]))
-            batch = {"data": data.T}
-            for role, (number, as_integers) in extras.items():
-                if as_integers:
-                    values = self.numbers(self.spelled_plainly(columns[number]))
-                    batch[role] = np.nan_to_num(values, nan=MISSING).astype(np.int64)
-                else:
-                    batch[role] = self.texts(columns[number])
-            yield batch
 
 
 def csv_source(path: Path, options: Options) -> Source:
@@ -216,14 +66,6 @@ def csv_source(path: Path, options: Options) -> Source:
             notes += _blank_note(name, n_rows - tally.n_filled)
     chosen = [names[number] for number in taken]
     return Source((n_rows, len(taken)), partial(file.converted, taken, extras), chosen, chosen, left, notes)
-
-
-def _trimmed(column: Any) -> Any:
-    """Arrow leaves the quotes on a cell that has padding before them."""
-    column = compute.utf8_trim_whitespace(column)
-    if compute.any(compute.starts_with(column, '"')).as_py():
-        return compute.replace_substring_regex(column, r'^"\s*([^"]*?)\s*"$', r"\1")
-    return column
 
 
 def _blank_note(name: str, n_blank: int) -> list[str]:
