@@ -41,9 +41,10 @@ def estimator(library: str, cell: Cell, store: Store):
 
 
 def metric(library: str, name: str):
+    score = METRICS[name]
     if library == "dclust":
-        return resolve_name(f"dclust.metrics:{name}")
-    return METRICS[name].peer or resolve_name(f"sklearn.metrics.cluster:{name}")
+        return partial(resolve_name(f"dclust.metrics:{name}"), **score.options)
+    return partial(score.peer or resolve_name(f"sklearn.metrics.cluster:{name}"), **score.options)
 
 
 def array_names(cell: Cell) -> tuple[str, ...]:

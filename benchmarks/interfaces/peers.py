@@ -83,6 +83,10 @@ class NearestRows:
     transform = predict
 
 
+def silhouette(rows, labels, **options):
+    return build("sklearn.metrics:silhouette_score", X=rows, labels=labels, **options)
+
+
 def inertia(rows, labels):
     from scipy.sparse import csr_array
 

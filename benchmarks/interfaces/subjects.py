@@ -130,15 +130,18 @@ ESTIMATORS = {
 }
 
 
-class Score(NamedTuple):
+@dataclass(frozen=True)
+class Score:
     needs_rows: bool
     large_rows: int = MANY_ROWS
     peer: Callable[..., Any] | None = None  # by default, the same name in sklearn.metrics.cluster
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 METRICS = {
     "silhouette_score": Score(True, 6000),
     "silhouette_samples": Score(True, 6000),
+    "sampled_silhouette": Score(True, peer=peers.silhouette, options={"sample_size": 4000} | SEEDED),
     "calinski_harabasz_score": Score(True),
     "davies_bouldin_score": Score(True),
     "inertia": Score(True, peer=peers.inertia),
