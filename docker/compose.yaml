@@ -53,7 +53,7 @@ services:
     <<: *member
     command: >-
       dask worker tls://scheduler:8786 --interface eth0 --nthreads ${DCLUST_THREADS:-2}
-      --no-dashboard --dashboard-address 127.0.0.1:0
+      --preload dclust.service.allocator --no-dashboard --dashboard-address 127.0.0.1:0
     # A worker takes its memory limit from the container's.
     mem_limit: ${DCLUST_MEMORY:-4g}
     scale: 2

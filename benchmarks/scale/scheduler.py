@@ -20,7 +20,7 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
 from dclust.engine.graphs import in_parts
 from dclust.engine.layout import Layout
-from dclust.engine.passes import reduce
+from dclust.engine.passes import reduce, together
 
 N_WORKERS, THREADS_EACH = 125, 8
 N_FEATURES, N_CLUSTERS = 64, 256
@@ -74,7 +74,10 @@ def scheduler(options: Namespace) -> dict[str, Any]:
         client.wait_for_workers(N_WORKERS)
         for name, parts in {"fit": [blocks], "write": list(in_parts(blocks).values())}.items():
             before = _counters(cluster)
-            assert sum(drive(reduce(part, partial(_count, centres))) for part in parts) == LAYOUT.n_blocks
+            assert (
+                sum(drive(together(reduce(part, partial(_count, centres)) for part in parts)))
+                == LAYOUT.n_blocks
+            )
             found |= {f"{name}: {key}": value - before[key] for key, value in _counters(cluster).items()}
         workers.kill()
     return found

@@ -18,10 +18,11 @@ from dclust.engine.holding import released_later
 from dclust.engine.merging import Span, fold, spans
 from dclust.engine.scheduling import on_threads, start
 
-_BLOCKS_PER_THREAD = 32  # in a part of a pass
 # A graph, and then threads, cost more than they save on a shorter pass. The merge tree is the same.
 _DIRECT_SECONDS = 0.03
 _SERIAL_SECONDS = 2e-4
+# Blocks for each thread in a part of a pass. With many threads, small tasks would swamp the scheduler.
+_FEWEST_EACH, _MOST_EACH = 16, 2 * MAX_SPAN
 # A pass this short has small summaries, and merging a few of them here saves a cluster a round trip.
 _BRIEF_SECONDS = 0.25
 _FEW_TASKS = 32
@@ -33,7 +34,8 @@ def in_parts(blocks: Blocks) -> dict[Span, Blocks]:
 
     `fold` gives their summaries the value of a single pass. Each has work for every thread.
     """
-    size = max(MAX_SPAN, 1 << (_BLOCKS_PER_THREAD * Builder(blocks).n_threads - 1).bit_length())
+    n_threads = Builder(blocks).n_threads
+    size = max(MAX_SPAN, 1 << (min(_MOST_EACH, _FEWEST_EACH * n_threads) * n_threads - 1).bit_length())
     parts = (Span(start, size) for start in range(0, blocks.layout.n_blocks, size))
     return {part: replace(blocks, within=part) for part in parts}
 

@@ -57,14 +57,19 @@ def merge(left: Any, right: Any) -> Any:
     return left + right
 
 
+def push(stack: list[tuple[Span, Any]], span: Span, summary: Any) -> None:
+    """Add the next span's summary, and merge every subtree that it completes. `fold` finishes the stack."""
+    while stack and stack[-1][0].size == span.size and span.start % (2 * span.size):
+        sibling, earlier = stack.pop()
+        span, summary = Span(sibling.start, 2 * span.size), merge(earlier, summary)
+    stack.append((span, summary))
+
+
 def fold(parts: Iterable[tuple[Span, Any]]) -> Any:
     """Merge the summaries of consecutive spans as the tree does, holding only a logarithmic number."""
     stack: list[tuple[Span, Any]] = []
     for span, summary in parts:
-        while stack and stack[-1][0].size == span.size and span.start % (2 * span.size):
-            sibling, earlier = stack.pop()
-            span, summary = Span(sibling.start, 2 * span.size), merge(earlier, summary)
-        stack.append((span, summary))
+        push(stack, span, summary)
     total = None
     while stack:
         total = merge(stack.pop()[1], total)

@@ -11,7 +11,7 @@ from dclust.data.writing import ResultWriter
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.graphs import in_parts
-from dclust.engine.merging import fold
+from dclust.engine.merging import Span, fold, push
 from dclust.engine.passes import Fit, reduce
 from dclust.errors import InputError
 from dclust.service.fitting import Fitted
@@ -62,9 +62,10 @@ def write_and_collect(
     blocks: Blocks, writer: ResultWriter, outputs: Mapping[str, Output], collectors: Collectors
 ) -> Fit[dict[str, Any]]:
     """A collector gets each block that has rows, and gives a summary as any pass does."""
-    visit, parts = partial(_write, writer, outputs, list(collectors.values())), []
+    visit = partial(_write, writer, outputs, list(collectors.values()))
+    parts: list[tuple[Span, Any]] = []
     for span, part in in_parts(blocks).items():
-        parts.append((span, (yield from reduce(part, visit, include_empty=True))))
+        push(parts, span, (yield from reduce(part, visit, include_empty=True)))
     return dict(zip([*collectors, "n_outside"], fold(parts), strict=True))
 
 
