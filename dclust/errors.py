@@ -1,5 +1,10 @@
 """What dclust raises and warns. A message names the setting, the value found and the remedy."""
 
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 NO_ROWS = (
     "No complete row is left. Besides rows with missing values, a log step leaves out those with a value of "
     "-offset or less, and the cosine metric those that are all zero."
@@ -20,3 +25,26 @@ class DclustWarning(UserWarning):
 
 class InputChangedError(RuntimeError):
     """Rows in use were rewritten after the input was opened. Trying again later may well succeed."""
+
+
+_listener: ContextVar[Callable[[str], None]] = ContextVar("dclust_listener")
+
+
+def warn(message: str, stacklevel: int = 2) -> None:
+    if listener := _listener.get(None):
+        listener(message)
+    else:
+        warnings.warn(message, DclustWarning, stacklevel=stacklevel + 1)  # noqa: TID251
+
+
+@contextmanager
+def warnings_to(listener: Callable[[str], None] | None) -> Iterator[None]:
+    """Hand this thread's warnings to a listener, or drop them.
+
+    Python's own filters are process-wide, and several runs may share a worker's process.
+    """
+    token = _listener.set(listener or (lambda message: None))
+    try:
+        yield
+    finally:
+        _listener.reset(token)

@@ -1,6 +1,5 @@
 """Choosing the number of clusters: fit every candidate, score each on all rows, and read the curve."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -28,7 +27,7 @@ from dclust.engine.driver import drive
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, together
 from dclust.engine.sampling import draw_sample, largest_sample
-from dclust.errors import DclustWarning, InputError
+from dclust.errors import InputError, warn, warnings_to
 from dclust.metrics.dispersion import Dispersion
 from dclust.metrics.scoring import Scoring
 
@@ -182,7 +181,7 @@ def _best(ks: Sequence[int], values: Sequence[float | None], criterion: Criterio
     message = (
         f"The {criterion} criterion is undefined at every k from {ks[0]} to {ks[-1]}, so {ks[0]} was taken."
     )
-    warnings.warn(message, DclustWarning, stacklevel=2)
+    warn(message)
     return ks[0]
 
 
@@ -199,7 +198,7 @@ def _reference_inertias(
     for rows in uniform_references(sample.rows, count, rng):
         reference = keep(Blocks.of(rows, whole=True))
         # What goes wrong on made-up rows is not the user's concern.
-        with warnings.catch_warnings(action="ignore", category=DclustWarning):
+        with warnings_to(None):
             models = [candidate.model for candidate in drive(fit_candidates(estimator, reference, ks))]
         scored = drive(score_candidates(models, reference, Scoring(("inertia",))))
         inertias.append([clusters.inertia() / len(rows) for _, clusters in scored])

@@ -4,7 +4,6 @@ Such an algorithm supplies `_demand`, what a number of rows would take, and `_so
 worker. It declares the parameters `n_landmarks` and `random_state`, or else has no use for them.
 """
 
-import warnings
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
@@ -25,7 +24,7 @@ from dclust.engine.builder import client_for
 from dclust.engine.context import resources
 from dclust.engine.graphs import map_rows
 from dclust.engine.passes import Fit, count_rows, run_whole
-from dclust.errors import NO_ROWS, DclustWarning, InputError
+from dclust.errors import NO_ROWS, InputError, warn
 from dclust.kernels.nearest import Centres
 
 Landmarks = Annotated[int, Range(2, MAX_CLUSTERS)] | None
@@ -114,7 +113,7 @@ class Gathered(Estimator):
         self._training_values = None if approximate else on_grid
         self.__dict__.update(solution.attributes)
         for message in solution.warnings:
-            warnings.warn(message, DclustWarning, stacklevel=2)
+            warn(message)
 
     def _whole_bytes(self, n_rows: int, n_features: int, dtype: np.dtype) -> int:
         # The blocks, their join, and the points that go back.

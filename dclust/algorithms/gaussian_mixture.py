@@ -1,6 +1,5 @@
 """Gaussian mixtures by EM. A pass costs rows x components x features, and features again for "full"."""
 
-import warnings
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from math import log, prod
@@ -34,7 +33,7 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
 from dclust.engine.passes import Fit, reduce
 from dclust.engine.sampling import MAX_SAMPLE_BYTES
-from dclust.errors import DclustWarning, InputError
+from dclust.errors import InputError, warn
 from dclust.kernels.gaussians import Gaussians
 
 
@@ -139,13 +138,11 @@ class GaussianMixture(DensityMixin, Labeller):
     def _warn(self) -> None:
         if self.max_iter and not self.converged_:
             message = f"did not converge in max_iter={self.max_iter} iterations; raise max_iter or tol."
-            warnings.warn(f"GaussianMixture {message}", DclustWarning, stacklevel=2)
+            warn(f"GaussianMixture {message}")
         if len(self.collapsed_):
-            warnings.warn(
+            warn(
                 f"GaussianMixture: {len(self.collapsed_)} of {self.n_clusters_} components collapsed onto "
-                f"identical rows or none: {self.collapsed_[:10].tolist()}. Their spread is reg_covar alone.",
-                DclustWarning,
-                stacklevel=2,
+                f"identical rows or none: {self.collapsed_[:10].tolist()}. Their spread is reg_covar alone."
             )
 
     def _mixture(self) -> Mixture:

@@ -3,7 +3,6 @@
 It runs to its end on a sample, and then again on all the rows, where little is left to do.
 """
 
-import warnings
 from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
@@ -23,7 +22,7 @@ from dclust.engine.driver import drive
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit
 from dclust.engine.sampling import MAX_SAMPLE_BYTES, Sample
-from dclust.errors import DclustWarning, InputError
+from dclust.errors import InputError, warn
 from dclust.kernels.merge_closest import merge_closest
 
 _ON_SAMPLE = Stop(100, gain=1e-4)
@@ -143,7 +142,7 @@ class ISODATA(CentreModel):
             )
         else:
             return
-        warnings.warn(message, DclustWarning, stacklevel=2)
+        warn(message)
 
     def starting_from(self, centres: np.ndarray, sizes: np.ndarray) -> Self:
         """An unfitted copy that starts from an earlier model's centres. A split can find a new cluster."""

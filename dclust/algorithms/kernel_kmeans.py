@@ -4,7 +4,6 @@ For large input the exact solution on landmarks gives the start. The features sp
 landmarks' leading principal axes, so they are few however many the landmarks are.
 """
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
@@ -25,7 +24,7 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.layout import Layout
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, reduce
-from dclust.errors import DclustWarning, InputError
+from dclust.errors import InputError, warn
 from dclust.kernels.nearest import Centres
 
 MOST_EXACT_ROWS = 5000
@@ -114,7 +113,7 @@ class KernelKMeans(GatheredClusterer):
             yield from self._fit_features(blocks)
         if not self.converged_:
             message = f"KernelKMeans did not converge in max_iter={self.max_iter} iterations; raise it."
-            warnings.warn(message, DclustWarning, stacklevel=2)
+            warn(message)
 
     def _fit_features(self, blocks: Blocks) -> Fit[None]:
         own = Output(self._function(self.gamma_).with_self, np.float64)

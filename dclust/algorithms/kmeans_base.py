@@ -1,6 +1,5 @@
 """What `KMeans` and `MiniBatchKMeans` share: their starts, their last pass and their methods."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
 from dclust.engine.layout import MAX_BLOCK_BYTES
 from dclust.engine.sampling import MAX_SAMPLE_BYTES, Sample
-from dclust.errors import DclustWarning, InputError
+from dclust.errors import InputError, warn
 from dclust.kernels.nearest import Centres
 from dclust.kernels.norms import unit_rows
 from dclust.kernels.seeding import plus_plus
@@ -65,11 +64,9 @@ class BaseKMeans(CentreModel):
     def _warn_of_empty_clusters(self, members: Members) -> None:
         n_found = np.count_nonzero(members.weights)
         if n_found < self.n_clusters:
-            warnings.warn(
+            warn(
                 f"Only {n_found} of n_clusters={self.n_clusters} clusters have rows; "
-                "the data may have too few distinct rows.",
-                DclustWarning,
-                stacklevel=2,
+                "the data may have too few distinct rows."
             )
 
     def _in_metric(self, inertia: float) -> float:

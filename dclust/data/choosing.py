@@ -1,6 +1,5 @@
 """Which arrays a table is made of, and how their dimensions fit together."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
@@ -14,7 +13,7 @@ from dclust.data.conventions import missing_values, with_masks
 from dclust.data.fields import Field
 from dclust.data.selection import dimension
 from dclust.data.spec import InputSpec
-from dclust.errors import DclustWarning, InputError
+from dclust.errors import InputError, warn
 
 
 def feature_fields(catalogue: Catalogue, spec: InputSpec) -> list[Field]:
@@ -112,5 +111,5 @@ def coordinates(catalogue: Catalogue, features: list[Field], sizes: Mapping[str,
                 message = (
                     f"Left out the coordinate {coord.name} {coord.sizes}, which does not fit {dict(sizes)}."
                 )
-                warnings.warn(message, DclustWarning, stacklevel=2)
+                warn(message)
     return coords

@@ -1,6 +1,5 @@
 """What comes before the first pass over a table: pinning its version, and finding features to drop."""
 
-import warnings
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,7 +14,7 @@ from dclust.engine.context import Observer, using
 from dclust.engine.driver import drive
 from dclust.engine.layout import Layout
 from dclust.engine.passes import reduce
-from dclust.errors import DclustWarning, InputError
+from dclust.errors import InputError, warn, warnings_to
 
 if TYPE_CHECKING:
     from dclust.data.reader import Census, Cut, Reader
@@ -40,7 +39,7 @@ def usable_table(table: Table) -> Table:
         names = usable.dropped_features
         more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
         message = f"Dropped the features that are missing in every row: {', '.join(names[:_SHOWN])}{more}."
-        warnings.warn(message, DclustWarning, stacklevel=2)
+        warn(message)
     return usable
 
 
@@ -70,7 +69,7 @@ def _by_name(table: Table, names: Sequence[str], dropped: Collection[str]) -> Ta
     found = table.names_or_numbers
     absent, unknown = sorted(set(names) - set(found)), sorted(set(found) - {*names, *dropped})
     if unknown and not absent:  # those that hold nothing here either are no other features
-        with warnings.catch_warnings(action="ignore", category=DclustWarning):
+        with warnings_to(None):
             unknown = sorted(set(unknown) - set(usable_table(table).dropped_features))
     if absent or unknown:
         raise InputError(

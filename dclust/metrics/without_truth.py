@@ -5,7 +5,6 @@ Dask, Zarr or xarray array or a list, of integers or strings. Rows that are -2 a
 cluster like any other, as in scikit-learn. Row weights play no part.
 """
 
-import warnings
 from numbers import Integral
 from typing import Any
 
@@ -16,7 +15,7 @@ from dclust.engine.driver import drive
 from dclust.engine.graphs import map_rows
 from dclust.engine.memory import keep
 from dclust.engine.passes import reduce
-from dclust.errors import DclustWarning, InputError
+from dclust.errors import InputError, warn
 from dclust.metrics.inputs import labelled_blocks
 from dclust.metrics.scoring import Scoring
 from dclust.metrics.silhouette import Silhouette, check_distance
@@ -104,9 +103,8 @@ def _warn_if_long(blocks: Blocks, n_rows: int) -> None:
         return
     minutes = 2 * two_core_minutes / resources(client_for(blocks)).n_threads
     if minutes > _LONG_MINUTES:
-        warnings.warn(
+        warn(
             f"The Euclidean silhouette of {n_rows:,} rows may take {minutes / 60:,.1f} hours. "
             'silhouette_score(sample_size=50_000) or metric="sqeuclidean" takes one or two passes.',
-            DclustWarning,
             stacklevel=5,
         )

@@ -2,7 +2,6 @@
 
 import errno
 import traceback
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,9 +13,8 @@ from llvmlite.binding import get_host_cpu_name
 from dclust.data.table import Table
 from dclust.engine.context import active_client, using
 from dclust.engine.holding import releasing
-from dclust.errors import DclustWarning, InputError
+from dclust.errors import InputError, warn, warnings_to
 from dclust.report.wording import format_duration
-from dclust.service import notices
 from dclust.service.admission import admit, record_refusal
 from dclust.service.checkpoints import Checkpoints
 from dclust.service.cluster import WAIT_SECONDS, check_storage, computing
@@ -87,7 +85,7 @@ def run(
             conduct(plan, record, lock, display or Display(), wait, check_workers=workers is None)
     if display is None and not record.up_to_date:
         for message in [*record.warnings, *(f"The run was rejected: {unmet}." for unmet in record.unmet)]:
-            warnings.warn(message, DclustWarning, stacklevel=2)
+            warn(message)
     return record
 
 
@@ -108,7 +106,7 @@ def conduct(plan: Plan, run: Run, lock: Lock, display: Display, wait: float, che
     try:
         with ExitStack() as stack:
             stack.enter_context(releasing())
-            stack.enter_context(notices.listening(monitor.warn))
+            stack.enter_context(warnings_to(monitor.warn))
             stack.enter_context(using(observer=monitor, reserve=plan.projection.reserve))
             if (client := active_client()) is None:
                 stack.enter_context(config.set(num_workers=plan.projection.resources.threads_each))
