@@ -15,6 +15,7 @@ from dclust.algorithms.budget import require_memory
 from dclust.algorithms.centres import centre_outputs
 from dclust.algorithms.coreset import weighted_sample
 from dclust.algorithms.mixture import CovarianceType, Mixture, per_row
+from dclust.algorithms.mixture_carrying import carried_over, unless_beaten
 from dclust.algorithms.mixture_em import RUN_RESPONSIBILITIES, Estimate, Run, em, require_rows
 from dclust.algorithms.mixture_start import (
     Given,
@@ -76,6 +77,8 @@ class GaussianMixture(DensityMixin, Labeller):
     warm_start: bool = False
     verbose: Literal[0] = 0
 
+    _earlier = None  # not a parameter: the start that `continuing` gives
+
     def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
         k = self.n_components
         model_bytes = 8 * (prod(covariance_shape(self.covariance_type, k, n_features)) + 3 * k * n_features)
@@ -127,13 +130,21 @@ class GaussianMixture(DensityMixin, Labeller):
         sample, n_rows = yield from weighted_sample(blocks, starter.sample_size(blocks), 1, starter.rng)
         require_rows(n_rows, k)
         effort = self.n_init if given.means is None else 1, self.tol, self.max_iter
+        finish = partial(em, blocks, reg_covar=self.reg_covar, tol=self.tol, max_iter=self.max_iter)
         if len(sample) == n_rows <= 2 * starter.first_size(blocks.n_features):
-            return drive(starter.best_run(starter.as_blocks(sample), sample, *effort))
-        if 4 * len(sample) < starter.first_size(blocks.n_features):
+            run = drive(starter.best_run(starter.as_blocks(sample), sample, *effort))
+        elif 4 * len(sample) < starter.first_size(blocks.n_features):
             # EM would settle on the accidents of a sample this small.
-            return (yield from starter.best_run(blocks, sample, *effort))
-        start = starter.close_on(sample, *effort)
-        return (yield from em(blocks, start, self.reg_covar, self.tol, self.max_iter))
+            run = yield from starter.best_run(blocks, sample, *effort)
+        else:
+            start = starter.close_on(sample, *effort)
+            if self._earlier is not None:
+                start = yield from unless_beaten(self._earlier, start, blocks, self.reg_covar)
+            return (yield from finish(start))
+        if self._earlier is None:
+            return run
+        start = yield from unless_beaten(self._earlier, run.estimate, blocks, self.reg_covar)
+        return (yield from finish(start)) if start is self._earlier else run
 
     def _warn(self) -> None:
         if self.max_iter and not self.converged_:
@@ -155,10 +166,20 @@ class GaussianMixture(DensityMixin, Labeller):
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
         return {"distances": centre_outputs(self.means_, dtype)["distances"]} | self._mixture().outputs(dtype)
 
-    def starting_from(self, centres: np.ndarray, sizes: np.ndarray) -> Self:
-        """An unfitted copy that starts from an earlier model's centres, if they are the right number."""
-        usable = len(centres) == self.n_components and np.all(sizes > 0)
-        return clone(self).set_params(means_init=np.array(centres, np.float64)) if usable else clone(self)
+    def can_continue(self, earlier: Any) -> bool:
+        is_free = all(part is None for part in (self.weights_init, self.means_init, self.precisions_init))
+        return is_free and isinstance(earlier, GaussianMixture) and len(earlier.means_) == self.n_components
+
+    def continuing(self, earlier: "GaussianMixture", blocks: Blocks, column: str) -> Fit[Self]:
+        """An unfitted copy that goes on from an earlier mixture, unless a fresh start is clearly better.
+
+        `column` holds each row in the earlier mixture's space, or NaN where it has no place there.
+        """
+        successor = clone(self)
+        successor._earlier = yield from carried_over(
+            earlier._mixture(), blocks, column, self.covariance_type, self.reg_covar
+        )
+        return successor
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).labels_

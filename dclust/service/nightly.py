@@ -46,9 +46,9 @@ def _names(model: Model) -> Sequence[str]:
     return model.feature_names or [f"x{number}" for number in range(model.n_features)]
 
 
-def warm_start(clusterer: Any, transforms: Model, previous: Model | None) -> Any:
+def warm_start(clusterer: Any, transforms: Model, previous: Model) -> Any:
     """The clusterer, set to start from the previous centres as tonight's transforms place them."""
-    if previous is None or previous.profile is None or not hasattr(clusterer, "starting_from"):
+    if previous.profile is None or not hasattr(clusterer, "starting_from"):
         return clusterer
     order = feature_order(previous, transforms)
     present = np.isfinite(previous.profile.centres).all(axis=1)
@@ -63,6 +63,12 @@ def warm_start(clusterer: Any, transforms: Model, previous: Model | None) -> Any
     )
 
 
+def with_previous_rows(raw: Blocks, previous: Model, order: np.ndarray) -> Blocks:
+    """Adds the column `previous`: each row in the space that the old model clustered, or NaN."""
+    blocks = previous.prepared(Blocks(raw.layout, len(order), raw.dtype, stages=()))
+    return raw.then(partial(_place_as_before, [stage.function for stage in blocks.stages], order))
+
+
 def with_previous_labels(raw: Blocks, previous: Model, order: np.ndarray) -> Blocks:
     """Adds the columns `previous`, the old model's labels, and `typical`, those of its typical rows."""
     assert previous.clusterer is not None
@@ -75,12 +81,22 @@ def with_previous_labels(raw: Blocks, previous: Model, order: np.ndarray) -> Blo
     return raw.then(partial(_label_as_before, functions, order, np.append(radii, 0)))
 
 
+def _as_before(functions: list[Callable[[Block], Block]], order: np.ndarray, block: Block) -> Block:
+    block = block.with_rows(block.rows.take(order, axis=1))
+    for function in functions:
+        block = function(block)
+    return block
+
+
+def _place_as_before(functions: list[Callable[[Block], Block]], order: np.ndarray, block: Block) -> Block:
+    before = _as_before(functions, order, block)
+    return block.with_column("previous", block.compact(before.expand(before.rows, np.nan)))
+
+
 def _label_as_before(
     functions: list[Callable[[Block], Block]], order: np.ndarray, radii: np.ndarray, block: Block
 ) -> Block:
-    before = block.with_rows(block.rows.take(order, axis=1))
-    for function in functions:
-        before = function(before)
+    before = _as_before(functions, order, block)
     labels = before.columns["labels"]
     typical = np.where(before.columns["distance"] <= radii[labels], labels, NOISE)
     for name, values in (("previous", labels), ("typical", typical)):

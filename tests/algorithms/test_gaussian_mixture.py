@@ -191,13 +191,6 @@ def test_every_start_finds_separated_groups(method):
     assert adjusted_rand_score(truth, model.fit_predict(X)) > 0.97
 
 
-def test_starting_from_keeps_the_order_of_the_centres():
-    X, _ = overlapping(900, 3, 3, apart=12)
-    first = GaussianMixture(3, random_state=0).fit(X)
-    second = first.starting_from(first.means_[::-1], np.bincount(first.labels_)[::-1]).fit(X)
-    assert_array_equal(second.labels_, 2 - first.labels_)
-
-
 def test_warm_start_continues():
     X, _ = overlapping(900, 3, 3)
     stepped = GaussianMixture(**fixed_start(X, 3, "full", max_iter=3, tol=0, warm_start=True)).fit(X).fit(X)

@@ -180,3 +180,28 @@ def test_nights_of_nothing_but_noise_do_not_drift(blobs, write_store, job):
     write_store(blobs(50)[0])
     runs = [dclust.run(job({"use": "dbscan", "eps": 1e-6}, nightly={}), force=True) for _ in range(2)]
     assert (runs[1].n_clusters, runs[1].n_noise_rows, runs[1].drift["changed_share"]) == (0, 50, 0)
+
+
+@pytest.mark.parametrize("size", [300, 10_000])
+def test_a_mixture_moves_a_component_to_a_new_group(size, blobs, write_store, job, output):
+    centres = np.array([[0, 0], [20, 0], [40, 0], [70, 0]], float)
+    wanted = job("standardize", {"use": "gmm", "n_components": 4}, nightly={}, results={"report": False})
+    write_store(blobs(4 * size, size, size, centres=centres)[0], chunk_rows=5000)
+    dclust.run(wanted)
+    rows, truth = blobs(4 * size, size, size, size // 3, centres=centres)
+    write_store(rows, chunk_rows=5000)
+    assert dclust.run(wanted).drift["new_clusters"] == [4]
+    assert len(set(ids_of(output, truth))) == 4
+
+
+@pytest.mark.parametrize("size", [1000, 10_000])
+def test_a_mixture_of_overlapping_groups_holds_still(size, write_store, job):
+    rng = np.random.default_rng(0)
+    groups = [rng.normal(size=(size, 3)) @ rng.normal(size=(3, 3)) + rng.normal(size=3) for _ in range(4)]
+    rows, drifts = rng.permutation(np.concatenate(groups)), []
+    steps = "standardize", "pca", {"use": "gmm", "n_components": 4}
+    for seed, n_rows in enumerate([len(rows) * 49 // 50, len(rows), len(rows)]):
+        write_store(rows[:n_rows], chunk_rows=5000)
+        drifts.append(dclust.run(job(*steps, nightly={}, seed=seed, results={"report": False})).drift)
+    print([drift["changed_share"] for drift in drifts[1:]])
+    assert max(drift["changed_share"] for drift in drifts[1:]) < 0.01
