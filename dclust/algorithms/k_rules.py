@@ -11,6 +11,9 @@ from dclust.errors import OVERFLOW, InputError
 _LEAST_DROP = 0.01
 # The errors by which a gap must beat that of one cluster.
 _STRUCTURE_ERRORS = 3
+# Halving one large round cluster can raise the gap a little. After a leap, a rise counts only beyond
+# this share of the leap, or beyond the limit.
+_LEAP_SHARE, _LEAP_LIMIT = 0.05, 0.15
 # Of the total inertia: what stands for zero, whose logarithm is not finite.
 _LEAST_INERTIA = 1e-24
 
@@ -67,4 +70,5 @@ def best_gap(ks: Sequence[int], gaps: np.ndarray, errors: np.ndarray) -> int:
     top = int(np.argmax(gaps))
     if ks[0] == 1 and gaps[top] - gaps[0] <= _STRUCTURE_ERRORS * max(errors[0], errors[top]):
         return 1
-    return ks[int(np.argmax(gaps >= gaps[top] - errors[top]))]
+    slack = np.minimum(_LEAP_SHARE * np.diff(gaps, prepend=gaps[0]), _LEAP_LIMIT)
+    return ks[int(np.argmax(gaps >= gaps[top] - np.maximum(errors[top], slack)))]

@@ -24,9 +24,10 @@ def kmeans(k):
     [
         (kmeans(3), kmeans(4)),
         (kmeans({"min": 2, "max": 6, "by": "silhouette"}),) * 2,
+        (kmeans({"min": 2, "max": 8}),) * 2,
         ({"use": "gmm", "n_components": 3}, {"use": "gmm", "n_components": 4}),
     ],
-    ids=["k raised", "k chosen", "mixture"],
+    ids=["k raised", "k by silhouette", "k by gap", "mixture"],
 )
 def test_ids_last_through_three_nights_and_the_fourth_is_skipped(
     steps, blobs, write_store, job, output, monkeypatch
