@@ -60,6 +60,13 @@ def _parsed(data: bytes) -> Holder | None:
     return None
 
 
+def _require_ours(folder: Folder) -> None:
+    """Taking the lock overwrites it. A crash may have cut ours short, or left zeros."""
+    start = b'{"run_id":'
+    if not start.startswith((folder.read(LOCK) or b"").strip(b"\0")[: len(start)]):
+        raise InputError(f"{folder.location}/{LOCK} is not dclust's. Move it away, or choose another output.")
+
+
 class Lock(ABC):
     def __init__(self, folder: Folder, submission: str | None) -> None:
         self.folder = folder
@@ -125,11 +132,12 @@ class _FileLock(Lock):
     def acquire(self) -> None:
         try:
             self.folder.path.mkdir(parents=True, exist_ok=True)
+            _require_ours(self.folder)
             for _ in range(_TRIES):
                 if self._take(self._path):
                     return None
                 time.sleep(_PAUSE_SECONDS)
-        except (PermissionError, FileExistsError, NotADirectoryError) as error:
+        except (PermissionError, FileExistsError, IsADirectoryError, NotADirectoryError) as error:
             raise InputError(
                 f"Cannot write to output.store, {self.folder.location}: {error.strerror}."
             ) from None
@@ -205,16 +213,16 @@ class _Lease(Lock):
         return holder is not None and holder.token == self.me.token
 
     def _if_alive(self, holder: Holder | None, meta: Any) -> Holder | None:
-        if holder is None:
+        # A process that lives on, such as a worker, may have failed to release it.
+        if holder is None or (holder.host == self.me.host and not holder.is_running_here()):
             return None
-        if holder.host == self.me.host:
-            return holder if holder.is_running_here() else None
         return holder if (now() - meta["last_modified"]).total_seconds() < LEASE_SECONDS else None
 
     def holder(self) -> Holder | None:
         return self._if_alive(*self._current())
 
     def acquire(self) -> None:
+        _require_ours(self.folder)
         for _ in range(_TRIES):
             holder, meta = self._current()
             self._yield_to(self._if_alive(holder, meta))

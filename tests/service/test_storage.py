@@ -50,10 +50,21 @@ def test_a_later_copy_of_a_driver_fences_off_the_earlier(folder):
             lock_of(folder, "other").acquire()
 
 
-def test_a_lease_from_another_machine_holds_until_it_runs_out(s3, monkeypatch):
+def test_a_lock_file_of_another_program_is_left_alone(folder):
+    folder.write(".lock", b"theirs")
+    with pytest.raises(dclust.InputError, match="not dclust's"):
+        lock_of(folder).acquire()
+    assert folder.read(".lock") == b"theirs"
+    folder.write(".lock", b'{"run')
+    with lock_of(folder) as ours:
+        ours.confirm()
+
+
+@pytest.mark.parametrize("elsewhere", [True, False])
+def test_a_lease_that_was_not_released_holds_until_it_runs_out(elsewhere, s3, monkeypatch):
     folder = folder_at(f"{s3}/out")
     remote = lock_of(folder)
-    remote.me.host = "another machine"
+    remote.me.host += "another" * elsewhere
     remote.acquire()
     with pytest.raises(dclust.OutputBusyError):
         lock_of(folder).acquire()
