@@ -82,9 +82,12 @@ def _as_it_is(output: Output, run: Run) -> Run:
     holder = lock_of(output.folder).holder()
     may_restart = run.submission is not None and (now() - run.updated).total_seconds() < RESTART_SECONDS
     if (holder is not None and holder.run_id == run.run_id) or (run.is_over and may_restart):
-        latest = output.latest()
-        if run.is_over and (latest is None or latest.run_id < run.run_id):
+        if run.is_over and _is_unpublished(output, run):
             run.status = "running"  # its record is written just before `latest` is swapped
+        return run
+    if run.status == "succeeded" and _is_unpublished(output, run):
+        run.status, run.error_kind = "failed", "died"
+        run.error = "The result is complete, but `latest` does not name it. Run the job again."
         return run
     # It may have ended between the reads of its record and of the lock.
     if run.is_over or (run := output.read(run.run_id) or run).is_over:
@@ -96,6 +99,11 @@ def _as_it_is(output: Output, run: Run) -> Run:
     if is_cancelled or (now() - run.updated).total_seconds() > patience:
         mark_abandoned(run, is_cancelled)
     return run
+
+
+def _is_unpublished(output: Output, run: Run) -> bool:
+    latest = output.latest()
+    return latest is None or latest.run_id < run.run_id
 
 
 def mark_abandoned(run: Run, is_cancelled: bool) -> None:

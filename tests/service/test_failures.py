@@ -175,6 +175,7 @@ def test_a_driver_killed_at_any_point_leaves_latest_whole_and_is_resumed(scene):
     pid = scene.reached("publish")
     assert dclust.status(scene.output).status == "running"
     scene.kill(pid)
+    assert dclust.wait(scene.output).error_kind == "died"
     scene.assert_latest_is(resumed)
     scene.assert_latest_is(dclust.run(scene.job))
 
