@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 
 # These come from outside the run, so its work so far is sound and another attempt may get further.
 _RESUMABLE = (OSError, MemoryError, ClusterError, RunStoppedError, RunTimeoutError)
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def run(
@@ -120,7 +121,7 @@ def conduct(plan: Plan, run: Run, lock: Lock, display: Display, wait: float, che
         monitor.last_check()
         _publish(job, material, monitor)
     except BaseException as error:
-        if (cause := _recognised(error)) is not error:
+        if (cause := _recognised(error, str(output))) is not error:
             _record_failure(cause, monitor)
             raise cause from error
         _record_failure(error, monitor)
@@ -173,7 +174,7 @@ def _publish(job: Job, material: Material | None, monitor: Monitor) -> None:
         monitor.display.log(f"Warning: old files could not be removed: {error}")
 
 
-def _recognised(error: BaseException) -> BaseException:
+def _recognised(error: BaseException, output_location: str) -> BaseException:
     """Dask's errors in our terms. It tells of a lost scheduler in several ways."""
     client = active_client()
     if (
@@ -182,6 +183,8 @@ def _recognised(error: BaseException) -> BaseException:
         and (isinstance(error, CancelledError) or client.status != "running")
     ):
         return ClusterLostError("The connection to the scheduler was lost. Run the job again to resume it.")
+    if isinstance(error, OSError) and error.errno in _FULL and error.filename is None:
+        return OSError(error.errno, error.strerror, output_location)
     if type(error).__name__ == "KilledWorker":  # importing distributed is slow
         return ClusterError(f"A task ended several workers in turn, most likely for lack of memory. {error}")
     return error
@@ -197,7 +200,7 @@ def _record_failure(error: BaseException, monitor: Monitor) -> None:
         if (latest := output.latest()) is not None and latest.run_id == run.run_id:
             return
         run.fail(error)
-        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        is_full = getattr(error, "errno", None) in _FULL
         if is_full or not isinstance(error, _RESUMABLE):
             monitor.checkpoints = None
             output.discard_work(run.run_id)
@@ -205,3 +208,4 @@ def _record_failure(error: BaseException, monitor: Monitor) -> None:
             monitor.log("".join(traceback.format_exception(error)).rstrip(), show=False)
         monitor.log(f"{run.status.capitalize()}: {run.error}", show=False)
         monitor.store()
+    output.folder_of(run.run_id).remove_if_empty()  # there was no room even for the record

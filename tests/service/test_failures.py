@@ -205,6 +205,7 @@ def test_a_disk_that_takes_no_more_fails_the_run_and_keeps_the_last_result(scene
     )
     failed = dclust.status(scene.output)
     assert os.strerror(errno.EFBIG) in failed.error
+    assert str(scene.output) in failed.error
     assert not list(Path(failed.path).rglob("zarr.json"))
     scene.assert_latest_is(scene.first)
 

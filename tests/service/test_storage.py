@@ -2,6 +2,7 @@
 
 import errno
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -100,6 +101,17 @@ def test_a_passing_storage_error_is_retried_and_a_lasting_one_fails(blobs, write
     faults[:] = [errno.EIO] * 100
     with pytest.raises(OSError, match="Input/output error"):
         dclust.run(job())
+
+
+def test_a_disk_with_no_room_for_the_record_is_left_as_it_was(blobs, write_store, job, output, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_store(blobs(100, 100, 100)[0])
+    monkeypatch.setattr(Path, "write_bytes", full)
+    with pytest.raises(OSError, match=f"No space.*{output}"):
+        dclust.run(job())
+    assert not list((output / "runs").iterdir())
 
 
 def test_a_result_that_lacks_a_chunk_is_not_published(blobs, write_store, job, output):
