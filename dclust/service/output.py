@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -111,7 +112,9 @@ def complete_run(location: Location, run_id: str | None = None) -> Run:
     run = output.read(run_id) if run_id else output.latest()
     if run is None:
         wanted = f"run {run_id}" if run_id else "run that has succeeded"
-        raise InputError(f"{output} holds no {wanted}. `dclust runs {output}` lists its runs.")
+        raise InputError(
+            f"{output} holds no {wanted}. `dclust runs {shlex.quote(str(output))}` lists its runs."
+        )
     if not run.is_complete:
         raise InputError(f"The run {run.run_id} in {output} has no result: its status is {run.status}.")
     return run

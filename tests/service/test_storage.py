@@ -143,3 +143,8 @@ def test_a_run_stuck_past_its_timeout_gives_up_the_output(blobs, write_store, jo
     with pytest.raises(dclust.RunTimeoutError):
         dclust.run(job(timeout=1), display=At("read", stuck))
     assert dclust.status(output).error_kind == "timeout"
+
+
+def test_a_suggested_command_quotes_the_output(tmp_path):
+    with pytest.raises(dclust.InputError, match=r"`dclust runs '.*/a; b'`"):
+        dclust.open_result(tmp_path / "a; b")
