@@ -243,6 +243,24 @@ def test_a_submitted_job_outlives_its_submitter_and_killed_workers(scene):
     scene.assert_latest_is(run)
 
 
+def test_a_submitted_job_in_an_object_store_outlives_its_drivers_worker(scene, s3):
+    scene.output = f"{s3}/out"
+    scene.job.write_text(JOB.replace('"out"', f'"{scene.output}"'))
+    scene.scheduler()
+    scene.workers(2)
+    scene.close("iterate")
+    scene.submit()
+    driver = scene.reached("iterate")
+    with pytest.raises(dclust.OutputBusyError):
+        dclust.run(scene.job)
+    scene.kill(driver)
+    scene.open("iterate")
+    run = dclust.wait(scene.output, timeout=180)
+    assert (run.status, run.interruptions) == ("succeeded", ["The driver's worker was lost."])
+    scene.assert_latest_is(run)
+    assert "dummy" not in run.model_dump_json() + dclust.logs(scene.output)
+
+
 def test_a_submitted_job_finishes_though_its_drivers_worker_is_frozen(scene):
     scene.scheduler(worker_ttl="10s")
     scene.workers(2)
