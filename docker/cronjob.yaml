@@ -11,6 +11,8 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 2
+      # A pod stuck in a read would forbid every later night.
+      activeDeadlineSeconds: 72000
       podFailurePolicy:
         rules:
           # Another attempt cannot mend a bad job or an unmet requirement.
