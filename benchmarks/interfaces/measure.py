@@ -13,8 +13,8 @@ from benchmarks.interfaces import calls
 from benchmarks.interfaces.cells import COMMANDS, Cell, Input
 from benchmarks.interfaces.inputs import Store
 
-MAX_REPEATS = 7
-REPEAT_FOR_SECONDS = 0.1
+MAX_REPEATS = 5
+REPEAT_FOR_SECONDS = 0.3
 
 
 def seconds_of(call) -> float:
