@@ -154,5 +154,7 @@ def test_stored_labels_are_read_as_zarr_reads_them(tmp_path, dtype, layout):
     settings = {"store": tmp_path, "name": "in/group", "chunks": (10,), "attributes": {"nodata": 1}} | layout
     stored = zarr.create_array(shape=(95,), dtype=dtype, **settings)
     stored[20:] = truth[20:].astype(dtype)  # the first chunks are absent
-    expected = oracle.contingency_matrix(stored[:].tolist(), labels)
+    read = np.array(stored[:].tolist())
+    named = read.astype(str) != ""  # absent text reads as blank, which is no class
+    expected = oracle.contingency_matrix(read[named], labels[named])
     np.testing.assert_array_equal(metrics.contingency_matrix(stored, labels), expected)
