@@ -76,10 +76,11 @@ class BaseKMeans(CentreModel):
         model_bytes = self.n_clusters * n_features * 8
         row_bytes = n_features * dtype.itemsize + 32
         n_sampled = min(LAST_ROWS_PER_CENTRE * self.n_clusters, MAX_SAMPLE_BYTES // row_bytes)
-        sample_bytes = min(n_rows, max(4 * self.n_clusters, n_sampled)) * row_bytes
+        n_sampled = max(4 * self.n_clusters, n_sampled)
+        sample_bytes = (n_rows if n_rows <= 2 * n_sampled else n_sampled) * row_bytes
         # A summary may wait at each level of the merge tree.
         n_summaries = max(6, (n_rows * row_bytes // MAX_BLOCK_BYTES).bit_length())
-        return Cost(passes, n_summaries * model_bytes, driver_bytes=2 * sample_bytes + 6 * model_bytes)
+        return Cost(passes, n_summaries * model_bytes, driver_bytes=2 * sample_bytes + 10 * model_bytes)
 
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
         return centre_outputs(self.cluster_centers_, dtype, self.metric)
