@@ -62,7 +62,7 @@ def _add_rows(
     n_features, work = rows.shape[1], tally.work
     n_before_last = 0 if is_narrow else work.shape[2] - 3 * _LINE
     n_last, stride = n_features - n_before_last, n_before_last + 3 * _LINE
-    ahead = BATCH_BYTES // rows.itemsize
+    ahead = min((stop - first) * n_features, 4 * BATCH_BYTES // rows.itemsize)
     for row in range(first, stop):
         weight = 1.0 if is_narrow or not len(tally.weights) else tally.weights[np.uint64(row)]
         label = labels[np.uint64(row)]
@@ -102,7 +102,7 @@ def finish(work: np.ndarray, n_features: int) -> np.ndarray:
     sums = np.zeros((n_centres, n_features + 2))
     for cluster in range(n_centres):
         for copy in range(n_copies):
-            for feature in range(n_features):
+            for feature in range(np.uint64(n_features)):
                 sums[cluster, feature] += work[cluster, copy, feature]
             for lane in range(_LINE):
                 sums[cluster, n_features] += work[cluster, copy, stride - 2 * _LINE + lane]

@@ -25,14 +25,18 @@ from dclust.kernels.simd import (
     bits,
     fma,
     load,
+    load_like,
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
     smallest,
+    splat,
+    store_first,
     where,
 )
 from dclust.kernels.tile import GROUP, Frame, squared_distance
-from dclust.kernels.tile_search import DOWN, TINY, UP
+from dclust.kernels.tile_search import DOWN, TINY, UP, list_others
 
 _BATCH_BYTES = 2**17  # of codes
 _HUGE = np.float32(1e30)
@@ -167,28 +171,28 @@ def _measure_own(rows: np.ndarray, row: int, centres: np.ndarray, coded: Coded, 
 def _loosen(
     rows: np.ndarray, first: int, stop: int, centres: np.ndarray, coded: Coded, state: Bounds
 ) -> None:
-    """Allow for the centres' last move."""
+    """Allow for the last move of each row's own centre."""
     for row in range(first, stop):
+        for word in range(0, state.codes.shape[1], 16):
+            prefetch(state.codes, row * state.codes.shape[1] + word)
         label = state.labels[row]
         if label >= 0 and coded.moved[label] > 0:
             state.own[row] = np.nan
             state.reach[row] = (state.reach[row] + coded.moved[label]) * UP
             if coded.moved[label] > coded.negligible:
                 _measure_own(rows, row, centres, coded, state)
-    for group in range(len(state.bounds)):
-        for place in range(np.uint64(first), np.uint64(stop)):
-            state.bounds[group, place] = state.bounds[group, place] * DOWN - coded.group_moved[group]
 
 
 @inlined
-def _list_due(first: int, stop: int, group: int, state: Bounds, due: np.ndarray) -> int:
-    """The rows for which a group may hold a nearer centre. Their bounds on it start afresh."""
-    n_due = 0
-    for place in range(np.uint64(first), np.uint64(stop)):
-        due[np.uint64(n_due)] = place
-        n_due += not state.bounds[group, place] > state.reach[place]
-    for number in range(n_due):
-        state.bounds[group, due[number]] = _HUGE
+def _list_due(first: int, stop: int, group: int, coded: Coded, state: Bounds, due: np.ndarray) -> int:
+    """The rows for which a group, having moved, may hold a nearer centre. Their bounds start afresh."""
+    n_due, like = 0, splat(state.reach, 0)
+    for start in range(first, stop, PANEL):
+        at, count = group * len(state.reach) + start, min(PANEL, stop - start)
+        bounds = load_like(like, state.bounds, at, count) * DOWN - coded.group_moved[group]
+        is_safe = bounds > load_like(like, state.reach, start, count)
+        store_first(state.bounds, at, where(is_safe, bounds, _HUGE), count)
+        n_due = list_others(is_safe, start, count, due, n_due)
     for number in range(n_due, n_due + GROUP):
         due[number] = first
     return n_due
@@ -223,7 +227,7 @@ def _assign(rows: np.ndarray, centres: np.ndarray, coded: Coded, state: Bounds, 
         for panel in range(len(coded.panels)):
             group = panel // coded.panels_per_group
             if panel % coded.panels_per_group == 0:
-                n_due = _list_due(first, stop, group, state, due)
+                n_due = _list_due(first, stop, group, coded, state, due)
             for start in range(0, n_due, GROUP):
                 products(coded.panels, panel, state.codes, due, start, raw)
                 for member in range(min(GROUP, n_due - start)):

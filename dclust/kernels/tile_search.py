@@ -110,6 +110,17 @@ def _fill_gap_losses(moved: np.ndarray, scale: float, losses: np.ndarray) -> Non
 
 
 @inlined
+def list_others(is_safe: Vector, start: int, count: int, due: np.ndarray, n_due: int) -> int:
+    """Append to `due` those of `count` rows from `start` whose lane is not safe. Returns its new length."""
+    others = ~bits(is_safe) & ((1 << count) - 1)
+    while others:
+        due[np.uint64(n_due)] = start + lowest_bit(others)
+        n_due += 1
+        others &= others - 1
+    return n_due
+
+
+@inlined
 def _use_up_gaps(
     labels: np.ndarray,
     gaps: np.ndarray,
@@ -124,11 +135,7 @@ def _use_up_gaps(
         gaps[row] = gaps[row] * DOWN - losses[np.uint32(labels[row])]
     for start in range(first, stop, width):
         count = min(width, stop - start)
-        gone = ~bits(load_like(splat(gaps, 0), gaps, start, count) > 0) & ((1 << count) - 1)
-        while gone:
-            due[np.uint64(n_due)] = start + lowest_bit(gone)
-            n_due += 1
-            gone &= gone - 1
+        n_due = list_others(load_like(splat(gaps, 0), gaps, start, count) > 0, start, count, due, n_due)
     return n_due
 
 
