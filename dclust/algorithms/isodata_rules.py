@@ -109,7 +109,7 @@ def organise(blocks: Blocks, centres: np.ndarray, rules: Rules, stop: Stop, max_
 def settle(blocks: Blocks, centres: np.ndarray, stop: Stop) -> Fit[Clusters]:
     settled = (yield from lloyd(blocks, Centres(centres, blocks.dtype), stop, "euclidean")).centres
     # The rules judge the centres as they are stored, in the data's dtype.
-    return (yield from _measure(blocks, settled.moved_to(settled.points.astype(blocks.dtype))))
+    return (yield from _measure(blocks, settled.rounded(blocks.dtype)))
 
 
 def _measure(blocks: Blocks, centres: Centres) -> Fit[Clusters]:

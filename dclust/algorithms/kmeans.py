@@ -110,5 +110,5 @@ class KMeans(BaseKMeans):
     def _finish(self, blocks: Blocks, points: np.ndarray, stop: Stop) -> Fit[tuple[Solution, Members]]:
         solution = yield from lloyd(blocks, Centres(points, blocks.dtype), stop, self.metric)
         # Labels and inertia are those of the centres as they are stored, in the data's dtype.
-        stored = solution.centres.moved_to(solution.centres.points.astype(blocks.dtype))
+        stored = solution.centres.rounded(blocks.dtype)
         return solution, (yield from assign(blocks, stored))

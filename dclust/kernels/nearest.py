@@ -60,6 +60,13 @@ class Centres:
         successor._previous = self._stamp
         return successor
 
+    def rounded(self, dtype: DTypeLike) -> Self:
+        """These centres as a dtype stores them, in their place: they reuse the search before this one."""
+        successor = self.moved_to(self.points.astype(dtype))
+        successor._moved += self._moved
+        successor._previous = self._previous
+        return successor
+
     def labels(self, rows: np.ndarray, cache: dict[Any, Any] | None = None) -> np.ndarray:
         """int32. The rows' `cache` changes no answer, but its next user overwrites the array."""
         return self._assign(rows, cache, NO_TALLY)

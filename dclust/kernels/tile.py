@@ -131,12 +131,11 @@ def _transpose(
         table, numbers, first, n_rows, centre, factor, out, out_start = values
         index = first.type
         n_features = builder.extract_value(context.make_array(rows)(context, builder, table).shape, 1)
-        last = builder.add(first, builder.sub(n_rows, index(1)))
+        last = builder.sub(n_rows, index(1))
         factor = emit_splat(builder, context.cast(builder, factor, types.float64, wider), width)
 
         def row_start(lane: Any) -> Any:
-            place = builder.add(first, lane)
-            row = builder.select(builder.icmp_signed("<", place, last), place, last)
+            row = builder.add(first, builder.select(builder.icmp_signed("<", lane, last), lane, last))
             if which != types.none:
                 row = builder.load(emit_address(context, builder, which, numbers, row))
             return emit_address(context, builder, rows, table, builder.mul(row, n_features))

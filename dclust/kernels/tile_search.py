@@ -36,6 +36,8 @@ from dclust.kernels.tile import (
     tile,
 )
 
+# With fewer features the plain error bound leaves few close calls.
+_WIDE = 32
 # Bounds are rounded down and movements up, by more than float32 can err.
 DOWN = np.float32(1 - 2**-21)
 UP = np.float32(1 + 2**-21)
@@ -62,18 +64,16 @@ class TileSearch:
 
 
 @inlined
-def _two_nearest(panels: np.ndarray, packed: Points) -> tuple[Vector, Vector, Vector]:
+def _two_nearest(panels: np.ndarray, packed: Points, numbers: np.ndarray) -> tuple[Vector, Vector, Vector]:
     first = second = splat(panels, np.inf)
     label = splat(panels, 0)
-    number = splat(panels, 0)
     for group in range(len(packed.packed)):
         partials = tile(panels, 0, packed, group)
         for member in range(GROUP):
             value = partials[member]
-            label = where(value < first, number, label)
+            label = where(value < first, numbers[np.uint64(group * GROUP + member)], label)
             second = minimum(second, maximum(first, value))
             first = minimum(first, value)
-            number += 1
     return first, second, label
 
 
@@ -82,10 +82,12 @@ def _gap(first: Vector, second: Vector, norms: Vector, packed: Points) -> Vector
     error = fma(norms, 4 * packed.tolerance, TINY)
     at_most = (first + norms + error) * (1 + 2 * packed.tolerance)
     at_least = (second + norms - error) * (1 - 2 * packed.tolerance)
-    # Where the centres are huddled compared with the rows, as in noise, this bound is far tighter.
-    lead = second - first - fma(sqrt(norms) + packed.radius, 2 * packed.tolerance * packed.radius, TINY)
+    if packed.packed.shape[1] > _WIDE:
+        # Where the centres are huddled compared with the rows, as in noise, this bound is far tighter.
+        lead = second - first - fma(sqrt(norms) + packed.radius, 2 * packed.tolerance * packed.radius, TINY)
+        at_least = maximum(at_most + lead, at_least)
     # The cap leaves rows near an out-of-range centre to be verified.
-    return sqrt(minimum(1 / TINY, maximum(at_most + lead, at_least))) * DOWN - sqrt(at_most)
+    return sqrt(minimum(1 / TINY, at_least)) * DOWN - sqrt(at_most)
 
 
 @inlined
@@ -163,17 +165,22 @@ def _assign(
     batch_rows = (max(BATCH_BYTES // (rows.shape[1] * rows.itemsize), 2 * len(centres)) // width + 1) * width
     losses = np.empty(len(centres), np.float32)
     _fill_gap_losses(moved, packed.frame.scale, losses)
-    due = np.empty(batch_rows, np.int64)
+    numbers = np.empty(len(packed.packed) * GROUP, np.float32)
+    for number in range(len(numbers)):
+        numbers[number] = number
+    due = np.empty(batch_rows + width, np.int64)
     new_gaps, new_labels = np.empty(width, np.float32), np.empty(width, np.int32)
     for batch in range(0, len(rows), batch_rows):
         stop = min(batch + batch_rows, len(rows))
         n_due = _use_up_gaps(labels, gaps, losses, batch, stop, due)
+        for spare in range(n_due, n_due + width):  # full panels are quicker to pack
+            due[spare] = batch
         for start in range(0, n_due, width):
             count = min(width, n_due - start)
-            norms = pack_rows(rows, due, start, count, packed.frame, panels, 0)
+            norms = pack_rows(rows, due, start, width, packed.frame, panels, 0)
             if not len(tally.work):  # or adding the last batch has fetched this one
                 _prefetch_rows(rows, due, start + count, min(n_due, start + 2 * width))
-            first, second, label = _two_nearest(panels, packed)
+            first, second, label = _two_nearest(panels, packed, numbers)
             gap = _gap(first, second, norms, packed)
             store(new_gaps, 0, gap)
             store(new_labels, 0, label)

@@ -81,3 +81,13 @@ def test_merging_follows_wards_criterion():
     np.testing.assert_allclose(
         np.sort(merge_closest(points, np.ones(40), 28), axis=0), np.sort(expected, axis=0)
     )
+
+
+def test_rounded_centres_reuse_the_last_search():
+    rng = np.random.default_rng(0)
+    rows, points = rng.normal(size=(500, 3)).astype(np.float32), rng.normal(size=(9, 3))
+    first, cache = Centres(points, rows.dtype), {}
+    first.labels(rows, cache)
+    stored = first.moved_to(points + rng.normal(0, 0.1, points.shape)).rounded(rows.dtype)
+    np.testing.assert_array_equal(stored.labels(rows, cache), cdist(rows, stored.points).argmin(axis=1))
+    assert len(cache) == 1
