@@ -44,5 +44,5 @@ def find_landmarks(blocks: Blocks, n_landmarks: int, seed: int) -> Fit[Blocks]:
     rough = drive(lloyd(keep(Blocks.of(sample.rows, sample.weights)), seeds, _ON_SAMPLE, "euclidean"))
     centres = (yield from lloyd(blocks, rough.centres, _ON_ALL, "euclidean")).centres
     points = centres.points.astype(blocks.dtype)
-    sizes = (yield from assign(blocks, centres.moved_to(points))).weights
+    sizes = (yield from assign(blocks, centres.rounded(blocks.dtype))).weights
     return replace(Blocks.of(points[sizes > 0], sizes[sizes > 0]), in_memory=blocks.in_memory)

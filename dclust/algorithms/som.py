@@ -147,7 +147,7 @@ class SelfOrganizingMap(CentreModel):
         self.cluster_centers_ = units.points.astype(blocks.dtype)
         self.n_clusters_, self.n_iter_ = lattice.n_units, self.n_epochs
         self.unit_positions_, self.u_matrix_ = lattice.places, lattice.u_matrix(self.cluster_centers_)
-        hits, distance = yield from reduce(blocks, partial(_matches, units.moved_to(self.cluster_centers_)))
+        hits, distance = yield from reduce(blocks, partial(_matches, units.rounded(blocks.dtype)))
         self.hits_, self.quantization_error_ = (
             hits.reshape(self.u_matrix_.shape),
             float(distance / hits.sum()),
