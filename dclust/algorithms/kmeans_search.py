@@ -26,8 +26,9 @@ _GROWTH = 4
 _SEARCH_PASSES = 40
 _MAX_SEARCH_ITERATIONS = 200
 _SETUP_ITERATIONS = 2
-# With fewer, it fits the noise, and comparing centres costs more than assigning rows.
+# With fewer, comparing the centres costs more than assigning the rows.
 _MIN_SEARCH_ROWS_PER_CENTRE = 16
+_CHEAP_MERGING_WORK = 2e7
 _SEEDING_WORK = 2e9
 _PROJECTED_FEATURES = 96
 _MIN_PARALLEL_WORK = 2e8
@@ -53,7 +54,8 @@ def search(
     starts += [quick_seeds(part, n_clusters, rng) for _ in range(n_starts - len(starts))]
     rows_per_part = np.sum(1 / np.minimum(part.rates, 1)) / len(part)
     budget = min(_MAX_SEARCH_ITERATIONS, _SEARCH_PASSES * rows_per_part)
-    if len(part) < _MIN_SEARCH_ROWS_PER_CENTRE * n_clusters and n_clusters > 100:
+    merging_work = n_clusters**2 * part.rows.shape[1]
+    if len(part) < _MIN_SEARCH_ROWS_PER_CENTRE * n_clusters and merging_work > _CHEAP_MERGING_WORK:
         budget = 0
     found = [_breathe(blocks, points, budget, metric, rng) for points in starts]
     points = min(found, key=lambda solution: solution.inertia).centres.points
