@@ -142,7 +142,7 @@ class Field:
             shape = [len(pick) for axis, pick in zip(self.axes, picks, strict=True) if axis in self.dims]
             out = np.empty(shape, self.array.dtype)
         gone = [number for number, axis in enumerate(self.axes) if axis in self.dropped]
-        missing = self.array.read(picks, np.expand_dims(out, gone))
+        missing = self.array.read(picks, np.expand_dims(out, tuple(gone)))
         return out, None if missing is None else missing.reshape(out.shape)
 
 
