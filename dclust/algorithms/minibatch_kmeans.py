@@ -41,6 +41,7 @@ _TYPICAL_ROUNDS = 3
 # Batches over which the inertia is smoothed. A window that grew with the data would delay the stop.
 _SMOOTHING_BATCHES = 16
 _LEAST_STEPS = 64
+_REASSIGN_EVERY = 10
 # In a fit, step t weighs as t to this power. A plain mean never forgets the poor early assignments:
 # on overlapping clusters it was 1.5% worse after the same steps.
 _FORGETTING = 4
@@ -156,7 +157,7 @@ class MiniBatchKMeans(BaseKMeans):
         members = _members(centres, rows, weights)
         self.counts_ *= (self.n_steps_ + 1) / (self.n_steps_ + 1 + _FORGETTING)
         points = self._learn(centres.points, members)
-        if self.reassignment_ratio and self.n_steps_ % 10 == 0:
+        if self._is_time_to_reassign():
             self._reassign(points, rows, weights, members, rng)
         return centres.moved_to(points), members, float(((points - centres.points) ** 2).sum())
 
@@ -166,6 +167,9 @@ class MiniBatchKMeans(BaseKMeans):
         self.n_steps_ += 1
         points = points + members.offsets / np.where(self.counts_ > 0, self.counts_, 1)[:, None]
         return unit_rows(points) if self.metric == "cosine" else points
+
+    def _is_time_to_reassign(self) -> bool:
+        return self.reassignment_ratio > 0 and self.n_steps_ % _REASSIGN_EVERY == 0
 
     def _reassign(
         self,
@@ -230,7 +234,7 @@ class MiniBatchKMeans(BaseKMeans):
             centres = Centres(self.cluster_centers_, blocks.dtype)
         members = drive(assign(blocks, centres))
         points = self._learn(centres.points, members)
-        if self.reassignment_ratio and self.n_steps_ % 10 == 0:
+        if self._is_time_to_reassign():
             rng = self.__dict__.setdefault("_rng", generator(self.random_state))
             sample, _ = drive(self._round(blocks, self._batch_rows, rng))
             self._reassign(points, sample.rows, sample.weights, members, rng)
