@@ -1,13 +1,13 @@
 """K-means. A full pass costs at most rows x features x clusters multiply-adds, and bounds skip most."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
 from dclust.algorithms.base import Cost
 from dclust.algorithms.centres import Members, Metric, assign, in_metric
-from dclust.algorithms.coreset import sample_size, weighted_sample
+from dclust.algorithms.coreset import Pilot, draw_pilot, sample_size, takes_all, weighted_sample
 from dclust.algorithms.kmeans_base import BaseKMeans
 from dclust.algorithms.kmeans_search import last_sample_size, search
 from dclust.algorithms.lloyd import Solution, Stop, lloyd
@@ -73,21 +73,51 @@ class KMeans(BaseKMeans):
         starts, stop = yield from self._starts(blocks)
         yield from self._converge(blocks, starts, stop)
 
+    @property
+    def shares_passes(self) -> bool:
+        """Whether a job may fit it by `first_pass`, `middle_passes` and `conclude`, with the same result.
+
+        The job does the first and the last pass's work in passes that it makes anyway.
+        """
+        return self._searches and self.metric == "euclidean"
+
+    def first_pass(self, blocks: Blocks) -> Fit[Pilot | None]:
+        """The blocks may be those before transforms that leave no row out."""
+        size, seed = last_sample_size(blocks, self.n_clusters), generator(self.random_state).integers(2**62)
+        return None if takes_all(blocks, size) else (yield from draw_pilot(blocks, size, int(seed)))
+
+    def middle_passes(self, blocks: Blocks, pilot: Pilot | None) -> Fit[Self]:
+        """The centres are then final, and `inertia_` is an upper bound."""
+        self.check(blocks)
+        self.n_features_in_ = blocks.n_features
+        (points,), stop = yield from self._starts(blocks, pilot)
+        solution = yield from lloyd(blocks, Centres(points, blocks.dtype), stop, self.metric)
+        self._record_solution(solution, blocks.dtype)
+        return self
+
+    def conclude(self, members: Members) -> None:
+        """Given the members of `cluster_centers_`."""
+        self.inertia_ = self._in_metric(members.inertia)
+        self._warn_of_empty_clusters(members)
+
     def _converge(self, blocks: Blocks, starts: list[np.ndarray], stop: Stop) -> Fit[None]:
         runs = yield from together(self._finish(blocks, points, stop) for points in starts)
         solution, members = min(runs, key=lambda run: run[1].inertia)
-        self._record(solution.centres.points, members.inertia, blocks.dtype)
-        self._warn_of_empty_clusters(members)
+        self._record_solution(solution, blocks.dtype)
+        self.conclude(members)
+
+    def _record_solution(self, solution: Solution, dtype: np.dtype) -> None:
+        self._record(solution.centres.points, solution.inertia, dtype)
         self.n_iter_, self.stop_reason_ = solution.n_iter, solution.reason
         self.inertias_ = self._in_metric(1.0) * np.array(solution.inertias)
         self.converged_ = solution.reason != "max_iter"
 
-    def _starts(self, blocks: Blocks) -> Fit[tuple[list[np.ndarray], Stop]]:
+    def _starts(self, blocks: Blocks, pilot: Pilot | None = None) -> Fit[tuple[list[np.ndarray], Stop]]:
         if not self._searches and not isinstance(self.init, str):
             return [self._given_start(blocks.n_features)], self._stop(False)
         rng = generator(self.random_state)
         size = (last_sample_size if self._searches else sample_size)(blocks, self.n_clusters)
-        sample, n_rows = yield from weighted_sample(blocks, size, self.n_clusters, rng)
+        sample, n_rows = yield from weighted_sample(blocks, size, self.n_clusters, rng, pilot)
         if not self._searches:
             n_starts = self._n_starts(if_random=10)
             return [self._drawn_start(sample, rng) for _ in range(n_starts)], self._stop(False)

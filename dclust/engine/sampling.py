@@ -97,15 +97,16 @@ def largest_sample(blocks: Blocks) -> int:
     return max(1, MAX_SAMPLE_BYTES // (blocks.row_bytes + 32))
 
 
-def draw_sample(blocks: Blocks, size: int, seed: int) -> Fit[tuple[Sample, int]]:
+def draw_sample(blocks: Blocks, size: int, seed: int, enough: float = np.inf) -> Fit[tuple[Sample, int]]:
     """About `size` rows, or all if there are no more, and the number of rows that they were drawn from.
 
     Rows are drawn in proportion to nothing but chance, and those of weight zero are left out.
-    It takes one pass, or two when most rows turn out to be missing.
+    It takes one pass, or two when most rows turn out to be missing and fewer than `enough` are drawn.
     """
     rate = size / blocks.layout.n_rows
     drawn, n_rows = yield from reduce(blocks, partial(_sample, rate, seed))
-    if rate < 1 and (n_rows <= size or 2 * n_rows < blocks.layout.n_rows):
+    falls_short = rate < 1 and (n_rows <= size or 2 * n_rows < blocks.layout.n_rows)
+    if falls_short and sum(map(len, drawn.parts)) < enough:
         drawn, n_rows = yield from reduce(blocks, partial(_sample, size / max(n_rows, 1), seed))
     return Sample.joined(drawn.parts), n_rows
 

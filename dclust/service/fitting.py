@@ -1,6 +1,6 @@
 """Fits a job's steps in order, each to the output of the one before."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import isfinite
 from typing import Any
@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from dclust.algorithms.affine import fit_together, n_sharing
+from dclust.algorithms.affine import Affine, fit_together, n_sharing
 from dclust.algorithms.base import Clusterer
+from dclust.algorithms.coreset import Pilot
 from dclust.data.table import Table
 from dclust.engine.blocks import Blocks
 from dclust.engine.builder import client_for
 from dclust.engine.context import resources
 from dclust.engine.driver import drive
+from dclust.engine.graphs import map_rows
 from dclust.engine.memory import keep
-from dclust.engine.passes import together
-from dclust.service.model import Model
+from dclust.engine.passes import Fit, together
+from dclust.service.model import Model, rows_output
 from dclust.service.monitor import Monitor
 from dclust.service.nightly import feature_order, warm_start, with_previous_rows
 from dclust.service.plan import Plan
@@ -54,11 +56,13 @@ def fit_steps(plan: Plan, table: Table, raw: Blocks, previous: Model | None, mon
     if not waiting or fits_whole(raw, resources(client_for(raw))):
         raw = keep(raw)
     model = Model(monitor.run.run_id, [], raw.n_features, table.feature_names, table.dropped_features)
-    blocks, entries = raw, []
+    blocks, entries, pilot = raw, [], None
     while waiting:
         n_together = n_sharing([step.estimator for step in waiting])
         group, waiting = waiting[:n_together], waiting[n_together:]
-        fitted, seconds = monitor.stage(_title(group), partial(_fit_transformers, group, blocks))
+        draws_pilot = not waiting and plan.steps[-1].shares_passes and isinstance(group[-1].estimator, Affine)
+        fit = partial(_fit_transformers, group, blocks, plan.steps[-1].estimator if draws_pilot else None)
+        (fitted, pilot), seconds = monitor.stage(_title(group), fit)
         for step, estimator in zip(group, fitted, strict=True):
             blocks = estimator.transformed(blocks, training=True)
             entries.append(entry(step.use, estimator) | {"seconds": round(seconds / len(group), 4)})
@@ -70,8 +74,10 @@ def fit_steps(plan: Plan, table: Table, raw: Blocks, previous: Model | None, mon
     starts = [clone(step.estimator) for step in group]
     if previous is not None and not isinstance(group[0], ChoosingStep):
         starts[0] = _continued(starts[0], model, previous, raw, monitor)
-    fits = together(step.fitting(start, blocks) for step, start in zip(group, starts, strict=True))
-    results, seconds = monitor.stage(_title(group), partial(drive, fits))
+    fits = [step.fitting(start, blocks) for step, start in zip(group, starts, strict=True)]
+    if group[0].shares_passes:
+        fits[0] = _middle_passes(starts[0], blocks, pilot)
+    results, seconds = monitor.stage(_title(group), partial(drive, together(fits)))
     clusterer, *rivals = (estimator for estimator, _ in results)
     own, *others = (entry(step.use, found) | more for step, (found, more) in zip(group, results, strict=True))
     model.steps.append(clusterer)
@@ -102,7 +108,20 @@ def _title(group: list[PlannedStep]) -> str:
     return "fit " + ", ".join(step.use for step in group)
 
 
-def _fit_transformers(group: list[PlannedStep], blocks: Blocks) -> list[Any]:
+def _fit_transformers(
+    group: list[PlannedStep], blocks: Blocks, kmeans: Any
+) -> tuple[list[Any], Pilot | None]:
+    """Also the pilot of `kmeans`, if that is given."""
     estimators = [clone(step.estimator) for step in group]
-    drive(fit_together(estimators, blocks))
-    return estimators
+    fits = [fit_together(estimators, blocks), *([kmeans.first_pass(blocks)] if kmeans else [])]
+    pilot = drive(together(fits))[-1]
+    if pilot is not None:
+        drawn = Blocks.of(pilot.sample.rows)
+        for estimator in estimators:
+            drawn = estimator.transformed(drawn)
+        pilot = pilot._replace(sample=replace(pilot.sample, rows=map_rows(drawn, rows_output(drawn))))
+    return estimators, pilot
+
+
+def _middle_passes(kmeans: Any, blocks: Blocks, pilot: Pilot | None) -> Fit[tuple[Any, dict[str, Any]]]:
+    return (yield from kmeans.middle_passes(blocks, pilot)), {}

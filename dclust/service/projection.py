@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes
 
-from dclust.algorithms.affine import n_sharing
+from dclust.algorithms.affine import Affine, n_sharing
 from dclust.algorithms.base import Clusterer, Cost, Estimator, Transformer
 from dclust.data.table import Table
 from dclust.engine.blocks import Blocks, Kept
@@ -103,7 +103,7 @@ def _working_bytes(tasks_bytes: int, cost: Cost) -> int:
 
 
 def _fitting_phases(blocks: Blocks, steps: list[PlannedStep], rivals: list[PlannedStep]) -> list[Phase]:
-    phases, narrowest, waiting = [], blocks, list(steps)
+    phases, narrowest, waiting, last = [], blocks, list(steps), None
     while waiting:
         n_together = n_sharing([step.estimator for step in waiting])
         group, waiting = waiting[:n_together], waiting[n_together:]
@@ -111,7 +111,9 @@ def _fitting_phases(blocks: Blocks, steps: list[PlannedStep], rivals: list[Plann
         group += rivals * clusters
         for step in group:
             _check(step, blocks, narrowest)
-        costs = [_side_by_side([step.cost(shape) for step in group]) for shape in (blocks, narrowest)]
+        # K-means leaves its last pass to the one that writes, and its first to an affine step before it.
+        n_saved = group[0].shares_passes * (1 + isinstance(last, Affine))
+        costs = [_side_by_side(group, shape, n_saved) for shape in (blocks, narrowest)]
         phases.append(Phase(", ".join(step.use for step in group), blocks, *costs))
         if isinstance(last := group[-1].estimator, Transformer):
             is_share = isinstance(getattr(last, "n_components", None), float)
@@ -135,10 +137,11 @@ def _check(step: PlannedStep, widest: Blocks, narrowest: Blocks) -> None:
     raise InputError(f"{step}: {errors[-1]}")
 
 
-def _side_by_side(costs: list[Cost]) -> Cost:
+def _side_by_side(group: list[PlannedStep], blocks: Blocks, n_saved: int) -> Cost:
     """Of fits that share their passes. Whole tasks run together only as far as memory allows."""
+    costs = [step.cost(blocks) for step in group]
     return Cost(
-        max(cost.passes for cost in costs),
+        max([costs[0].passes - n_saved, *(cost.passes for cost in costs[1:])]),
         sum(cost.task_bytes for cost in costs),
         sum(cost.driver_bytes for cost in costs),
         max(cost.whole_bytes for cost in costs),

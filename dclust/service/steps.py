@@ -27,6 +27,11 @@ class PlannedStep:
     def __str__(self) -> str:
         return f"{self.place} ({self.use})"
 
+    @property
+    def shares_passes(self) -> bool:
+        """See `KMeans.shares_passes`."""
+        return getattr(self.estimator, "shares_passes", False)
+
     def check(self, blocks: Blocks) -> None:
         self.estimator.check(blocks)
 
@@ -48,6 +53,10 @@ class ChoosingStep(PlannedStep):
 
     parameter: str
     range: SizeRange
+
+    @property
+    def shares_passes(self) -> bool:
+        return False
 
     def check(self, blocks: Blocks) -> None:
         _choose_k().check_choice(self.estimator, blocks, self.range.sizes, self.range.by)

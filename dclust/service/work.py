@@ -28,7 +28,7 @@ from dclust.service.plan import Plan
 from dclust.service.retries import retrying
 from dclust.service.sketching import report_collectors
 from dclust.service.steps import use_of
-from dclust.service.totals import Totals, count_outliers, exemplars_of, totals_of
+from dclust.service.totals import Totals, count_outliers, exemplars_of, members_of, totals_of
 
 
 def carry_out(plan: Plan, previous: Model | None, monitor: Monitor) -> Outcome:
@@ -78,6 +78,9 @@ def _write_result(plan: Plan, table: Table, fitted: Fitted, monitor: Monitor) ->
     collected = drive(write_and_collect(blocks, writer, outputs, collectors))
     if collected["n_rows"] is None:
         raise InputError(NO_ROWS)
+    if "members" in collected:
+        model.steps[-1].conclude(collected["members"])
+        fitted.steps[-1]["inertia"] = model.steps[-1].inertia_
     scores = _score(plan, fitted, scorings, collected, writer, monitor)
 
     monitor.begin("save")
@@ -97,6 +100,8 @@ def _cluster_collectors(plan: Plan, fitted: Fitted) -> dict[str, Any]:
     collectors: dict[str, Any] = {"totals": partial(totals_of, n_clusters)}
     if plan.job.output.exemplars and n_clusters:
         collectors["exemplars"] = partial(exemplars_of, n_clusters, plan.job.output.exemplars)
+    if plan.steps and plan.steps[-1].shares_passes:
+        collectors["members"] = partial(members_of, fitted.model.steps[-1].cluster_centers_)
     if profile is not None:
         collectors["n_outliers"] = partial(count_outliers, profile.outlier_distance)
     return collectors

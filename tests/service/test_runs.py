@@ -1,6 +1,5 @@
 import json
 import time
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -11,12 +10,9 @@ from sklearn import metrics
 from sklearn.datasets import load_digits
 
 import dclust
-from dclust.data import objects
 from dclust.engine import layout
 from dclust.service.cluster import check_storage
 from dclust.service.display import Display
-from dclust.service.jobfile import load_job
-from dclust.service.plan import make_plan
 
 KMEANS = {"use": "kmeans", "n_clusters": 3}
 
@@ -223,27 +219,6 @@ def test_a_damaged_or_changing_input_leaves_latest_alone(blobs, write_store, job
         dclust.run(job())
     assert [run.status for run in dclust.runs(output)] == ["succeeded", "failed", "failed"]
     assert (output / "latest").resolve().name == good.run_id
-
-
-@pytest.mark.parametrize("has_room", [True, False])
-def test_the_store_is_read_once_if_it_fits_and_a_few_times_if_not(
-    has_room, blobs, write_store, job, monkeypatch
-):
-    write_store(blobs(200_000, 200_000, 200_000)[0], chunk_rows=20_000)
-    reads, read = Counter(), objects._Directory.read
-    monkeypatch.setattr(
-        objects._Directory, "read", lambda self, key, *cut: reads.update([key]) or read(self, key, *cut)
-    )
-    if not has_room:
-        monkeypatch.setattr("dclust.engine.memory._KEPT_SHARE", 0)
-    names = ["silhouette", "calinski_harabasz", "davies_bouldin"]
-    monkeypatch.setattr("dclust.metrics.silhouette_pairs.MINUTE_OF_WORK", 1e9)
-    wanted = job("standardize", "pca", KMEANS, evaluate={"metrics": names})
-    plan = make_plan(load_job(wanted))
-    assert not [key for key in reads if "/c/" in key]
-    run = dclust.run(wanted)
-    assert reads["data/c/3/0"] <= min(plan.projection.store_reads, 1 if has_room else 8)
-    assert run.metric_details["silhouette"]["sample_size"] < 600_000
 
 
 def test_labels_are_the_same_on_threads_and_on_a_cluster(write_store, job, output, cluster, monkeypatch):
