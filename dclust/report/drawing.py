@@ -14,8 +14,10 @@ import matplotlib
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from dclust.report import curve_figures as curves
 from dclust.report import spatial_figures as spatial
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from dclust.service.record import Run
 
 _WIDTH = 5.0  # inches, at which text is still legible on a phone
+_DPI = 180  # two dots for each of the 450 pixels that the page gives a figure
 _MOST_RIVALS = 5
 _STYLE: Any = {
     "font.size": 11,
@@ -53,18 +56,21 @@ class Drawn(NamedTuple):
 @contextmanager
 def page_style() -> Iterator[None]:
     """Whatever the user's own settings are."""
-    with _lock, matplotlib.rc_context(), warnings.catch_warnings():
+    defaults: Any = {name: value for name, value in matplotlib.rcParamsDefault.items() if name != "backend"}
+    with _lock, matplotlib.rc_context(defaults | _STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has its own fonts
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE)
         yield
 
 
 def _drawn(
-    title: str, caption: str, draw: Callable[[Axes], None], height: float = 3.4, dpi: int = 190
+    title: str, caption: str, draw: Callable[[Axes], None], height: float = 3.4, dpi: int = _DPI
 ) -> Drawn:
-    figure = Figure((_WIDTH, height), layout="constrained")
+    figure = Figure((_WIDTH, height), layout=(layout := ConstrainedLayoutEngine()))
+    FigureCanvasSVG(figure)
     draw(figure.add_subplot())
+    # Left to `savefig`, the layout would draw every point a second time.
+    layout.execute(figure)
+    figure.set_layout_engine(None)
     metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     figure.savefig(file := io.StringIO(), format="svg", dpi=dpi, metadata=metadata)
     return Drawn(title, caption, Markup("<svg" + file.getvalue().partition("<svg")[2]))

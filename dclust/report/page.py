@@ -5,39 +5,20 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dclust.engine.block import NOISE
 from dclust.metrics.names import METRICS
 from dclust.report import drawing, verdict, wording
-from dclust.report.colours import colours, css, shades
+from dclust.report.colours import colours, css
 from dclust.report.sketch import Sketch
 from dclust.report.tables import Shaded, Trait, loadings_table
+from dclust.report.template import PAGE
 
 if TYPE_CHECKING:
     from dclust.service.model import Model
     from dclust.service.record import Run
 
 _MOST_LISTED = 1000
-
-_templates = Environment(
-    loader=PackageLoader("dclust.report", "."),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters |= {
-    "number": wording.number,
-    "counted": wording.counted,
-    "percent": wording.percent,
-    "short": wording.shortened,
-    "duration": wording.format_duration,
-    "score": verdict.score,
-    "metric": verdict.metric_title,
-    "colour": lambda cluster: css(colours(cluster)),
-    "shades": lambda values: [list(map(css, row)) for row in shades(values)],
-}
 
 
 class Listed(NamedTuple):
@@ -60,7 +41,7 @@ def page(run: "Run", model: "Model", sketch: Sketch, earlier: Sequence["Run"]) -
             "trend": list(drawing.trend([*reversed(earlier), run])),
             "thumbnails": drawing.thumbnails(sketch.pictures),
         }
-    return _templates.get_template("page.html").render(
+    return PAGE.render(
         run=run,
         runs=[run, *earlier],
         sketch=sketch,

@@ -13,6 +13,7 @@ from dclust.kernels.norms import unit_rows
 from dclust.metrics.contingency import contingency_of
 from dclust.metrics.names import METRICS
 from dclust.report.cloud import Cloud
+from dclust.report.estimates import estimates
 from dclust.report.maps import MapPlan, rises
 from dclust.report.sampling import sample_of, sample_size
 from dclust.report.sketch import Sketch
@@ -27,7 +28,6 @@ from dclust.service.steps import use_of
 from dclust.service.totals import INPUT
 
 _FEW_ROWS = 100
-_SILHOUETTE_ROWS, _SILHOUETTE_ROWS_PER_CLUSTER = 1500, 15
 _MOST_PICTURES, _PICTURE_SIDE = 16, 64
 
 
@@ -67,6 +67,8 @@ def sketch_of(outcome: Outcome) -> Sketch:
     known = known and replace(known, classes=_classes(table, known.classes))
     silhouette = outcome.scores[0].silhouette if outcome.scores else None
     profile = silhouette.profile if silhouette else []
+    is_pairwise = model.steps[-1].__sklearn_tags__().input_tags.pairwise
+    n_clusters = np.count_nonzero(collected["totals"].sizes)
     return Sketch(
         cloud=replace(cloud, labels=id_of[sample["labels"]]),
         rival_labels=[sample[rival_column(number)] for number in range(len(outcome.fitted.rivals))],
@@ -79,7 +81,7 @@ def sketch_of(outcome: Outcome) -> Sketch:
         label_map=label_map,
         agreement=Agreement.of(known, id_of[known.clusters]) if known else None,
         silhouettes=[each | {"label": int(id_of[each["label"]])} for each in profile],
-        estimates=_estimates(outcome, has_silhouette=silhouette is not None),
+        estimates={} if is_pairwise else estimates(sample, model.metric, n_clusters, silhouette is not None),
     )
 
 
@@ -153,28 +155,3 @@ def _exemplars(table: Table, model: Model, positions: np.ndarray) -> dict[int, l
     return {
         int(at): list(map(str, row[:n])) for at, row, n in zip(model.cluster_ids, names, counts, strict=True)
     }
-
-
-def _estimates(outcome: Outcome, has_silhouette: bool) -> dict[str, float]:
-    """So that a job which asks for no metric still learns whether its clusters are any good."""
-    model, sample = outcome.fitted.model, outcome.collected["sample"].columns
-    members = sample["labels"] >= 0
-    rows, labels = sample["rows"][members].astype(np.float64), sample["labels"][members]
-    n_clusters = np.count_nonzero(outcome.collected["totals"].sizes)
-    if (
-        len(np.unique(labels[:_SILHOUETTE_ROWS])) < 2
-        or model.steps[-1].__sklearn_tags__().input_tags.pairwise
-    ):
-        return {}
-    estimates = {}
-    if model.metric == "euclidean":
-        rows -= rows.mean(axis=0)
-        left = np.square(sample["distance"][members], dtype=np.float64).sum() / (np.vdot(rows, rows) or 1)
-        estimates["explained"] = max(0.0, 1 - float(left))
-    rows, labels = rows[:_SILHOUETTE_ROWS], labels[:_SILHOUETTE_ROWS]
-    if not has_silhouette and len(rows) >= _SILHOUETTE_ROWS_PER_CLUSTER * n_clusters:
-        # dclust's own kernels would have to be compiled or loaded, for a few milliseconds of work.
-        from sklearn.metrics import silhouette_score
-
-        estimates["silhouette"] = float(silhouette_score(rows, labels, metric=model.metric))
-    return estimates

@@ -1,4 +1,5 @@
 import html
+import os
 import re
 import shutil
 import subprocess
@@ -89,6 +90,15 @@ assert dclust.run({job()!r}).report
 print(sum(type(found) is Outcome for found in gc.get_objects()))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0\n"
+
+
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_the_compiled_template_is_cached_where_that_is_possible(tmp_path, is_writable):
+    cache = tmp_path / "cache"
+    cache.mkdir() if is_writable else cache.touch()
+    command = [sys.executable, "-c", "import dclust.report.template"]
+    subprocess.run(command, env=os.environ | {"XDG_CACHE_HOME": str(cache)}, check=True)
+    assert len(list(cache.glob("dclust/page-*"))) == is_writable
 
 
 def test_names_stay_text(blobs, job):
