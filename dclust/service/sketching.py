@@ -68,7 +68,7 @@ def sketch_of(outcome: Outcome) -> Sketch:
     silhouette = outcome.scores[0].silhouette if outcome.scores else None
     profile = silhouette.profile if silhouette else []
     is_pairwise = model.steps[-1].__sklearn_tags__().input_tags.pairwise
-    n_clusters = np.count_nonzero(collected["totals"].sizes)
+    n_clusters = int(np.count_nonzero(collected["totals"].sizes))
     return Sketch(
         cloud=replace(cloud, labels=id_of[sample["labels"]]),
         rival_labels=[sample[rival_column(number)] for number in range(len(outcome.fitted.rivals))],
