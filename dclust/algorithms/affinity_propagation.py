@@ -23,7 +23,7 @@ from dclust.engine.passes import Fit
 from dclust.errors import InputError
 from dclust.kernels.messages import STRIP
 from dclust.kernels.pairwise import squared_distances
-from dclust.kernels.tile import frame_for
+from dclust.kernels.panels import frame_for
 
 # Scaled similarities stay within this, so that sums of them are finite in float32.
 _LIMIT = 1e30

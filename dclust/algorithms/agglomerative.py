@@ -12,8 +12,8 @@ from dclust.algorithms.metric_clusterer import MetricClusterer, symmetric_copy
 from dclust.algorithms.parameters import Count, NonNegative, Seed
 from dclust.engine.blocks import Blocks
 from dclust.errors import InputError
-from dclust.kernels.direct import EUCLIDEAN, MANHATTAN, SQUARED
 from dclust.kernels.forest import linkage_matrix, numbered, unite_pairs
+from dclust.kernels.pdist import EUCLIDEAN, MANHATTAN, SQUARED
 
 _DEFAULT_CLUSTERS = 2
 

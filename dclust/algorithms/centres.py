@@ -10,7 +10,8 @@ from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
 from dclust.errors import OVERFLOW, InputError
-from dclust.kernels.nearest import Centres, distances_to
+from dclust.kernels.direct import distances_to
+from dclust.kernels.nearest import Centres
 from dclust.kernels.norms import has_direction, unit_rows
 from dclust.kernels.pairwise import fill_distances
 

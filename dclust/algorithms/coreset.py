@@ -15,7 +15,8 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce, together
 from dclust.engine.sampling import Drawn, Sample, draw_sample, largest_sample, sample_block
 from dclust.errors import InputError
-from dclust.kernels.nearest import Centres, distances_to
+from dclust.kernels.direct import distances_to
+from dclust.kernels.nearest import Centres
 from dclust.kernels.seeding import plus_plus
 
 ROWS_PER_CENTRE = 500

@@ -18,7 +18,7 @@ from dclust.algorithms.linkage_steps import (
 )
 from dclust.algorithms.neighbours import pair_seconds
 from dclust.kernels.agglomeration import AVERAGE, CENTROID, COMPLETE, WARD
-from dclust.kernels.direct import EUCLIDEAN, MANHATTAN, SQUARED, WIDTH, as_panels, sums_from
+from dclust.kernels.pdist import EUCLIDEAN, MANHATTAN, SQUARED, WIDTH, as_panels, sums_from
 
 Linkage = Literal["ward", "complete", "average", "single", "centroid"]
 
@@ -60,7 +60,7 @@ def link_distances(matrix: np.ndarray, sizes: np.ndarray, linkage: Linkage) -> M
 
 
 def link_rows(rows: np.ndarray, sizes: np.ndarray, linkage: Linkage, kind: int) -> Merges:
-    """Merges in order. A row of size w counts as w copies of it. `kind` is as in `dclust.kernels.direct`."""
+    """Merges in order. A row of size w counts as w copies of it. `kind` is as in `dclust.kernels.pdist`."""
     # A power of two changes no digit, and keeps squares within range whatever the units.
     exponent = int(np.frexp(max(rows.max(), -rows.min()))[1])
     rows = np.ldexp(rows, -exponent, dtype=np.float64)

@@ -9,7 +9,8 @@ from dclust.algorithms.neighbours import thread_cuts
 from dclust.engine.scheduling import on_threads
 from dclust.kernels.forest import unite_pairs
 from dclust.kernels.neighbours import Rules, search
-from dclust.kernels.tile import frame_for, pack_points
+from dclust.kernels.panels import frame_for
+from dclust.kernels.tile import pack_points
 
 # In units of one row's search on the tile: a round's own upkeep, and one merge by the chain.
 _ROUND_COST = 400

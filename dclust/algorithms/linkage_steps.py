@@ -13,7 +13,7 @@ import numpy as np
 from dclust.algorithms.neighbours import thread_cuts
 from dclust.engine.scheduling import on_threads
 from dclust.kernels.agglomeration import grow_tree, merge_in_matrix, nearest_centroid, nearest_in_matrix
-from dclust.kernels.direct import WIDTH, as_panels, fill_distances
+from dclust.kernels.pdist import WIDTH, as_panels, fill_matrix
 
 
 class Merges(NamedTuple):
@@ -42,10 +42,10 @@ class Merges(NamedTuple):
 
 
 def distance_matrix(rows: np.ndarray, kind: int) -> np.ndarray:
-    """Of float64 rows, on threads. `kind` is one of those in `dclust.kernels.direct`."""
+    """Of float64 rows, on threads. `kind` is one of those in `dclust.kernels.pdist`."""
     panels, matrix = as_panels(rows), np.empty((len(rows), len(rows)))
     cuts = thread_cuts(len(rows), 4 * len(rows) * (rows.shape[1] + 16))
-    on_threads(lambda cut: fill_distances(rows[cut], panels, kind, matrix[cut]), cuts)
+    on_threads(lambda cut: fill_matrix(rows[cut], panels, kind, matrix[cut]), cuts)
     return matrix
 
 

@@ -11,7 +11,8 @@ from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
 from dclust.kernels.cluster_sums import move_to_means
-from dclust.kernels.nearest import Centres, distances_to
+from dclust.kernels.direct import distances_to
+from dclust.kernels.nearest import Centres
 from dclust.kernels.norms import unit_rows
 
 Reason = Literal["gain", "tol", "max_iter"]

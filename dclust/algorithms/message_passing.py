@@ -10,7 +10,10 @@ import numpy as np
 from dclust.engine.context import current, local_threads
 from dclust.engine.scheduling import on_threads
 from dclust.kernels.messages import STRIP, break_ties, sweep
-from dclust.kernels.simd import VECTOR_BYTES
+from dclust.kernels.vectors import (
+    n_lanes,
+    padded,
+)
 
 # With fewer rows, handing a sweep to threads takes longer than the sweep.
 _THREADED_ROWS = 800
@@ -24,8 +27,7 @@ class Election(NamedTuple):
 
 def new_similarities(n_rows: int, dtype: np.dtype) -> np.ndarray:
     """Room for a square matrix, in the first columns, with the padding that the sweep needs."""
-    width = VECTOR_BYTES // dtype.itemsize
-    matrix = np.empty((n_rows, -(-n_rows // width) * width), dtype)
+    matrix = np.empty((n_rows, padded(n_rows, n_lanes(dtype))), dtype)
     matrix[:, n_rows:] = -np.inf
     return matrix
 

@@ -32,7 +32,8 @@ from dclust.engine.memory import keep
 from dclust.engine.passes import Fit
 from dclust.engine.sampling import Sample, draw_sample, largest_sample
 from dclust.errors import InputError
-from dclust.kernels.nearest import Centres, distances_to
+from dclust.kernels.direct import distances_to
+from dclust.kernels.nearest import Centres
 from dclust.kernels.norms import unit_rows
 
 _FIRST_ROUND_BATCHES = 128

@@ -9,9 +9,9 @@ from scipy.linalg.lapack import dtrtri
 
 from dclust.algorithms.moments import FLOAT32_SQUARES
 from dclust.engine.block import Block, Output
+from dclust.kernels.direct import distances_to
 from dclust.kernels.gaussians import Gaussians, Results, new_results, pack_gaussians, sweep
-from dclust.kernels.moments import UNWEIGHTED
-from dclust.kernels.nearest import distances_to
+from dclust.kernels.vectors import UNWEIGHTED
 
 CovarianceType = Literal["full", "tied", "diag", "spherical"]
 

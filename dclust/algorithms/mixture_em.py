@@ -20,7 +20,8 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
 from dclust.errors import OVERFLOW, InputError
 from dclust.kernels.gaussians import NEGLIGIBLE, Gaussians
-from dclust.kernels.moments import UNWEIGHTED, sum_products, sum_squares
+from dclust.kernels.moments import sum_products, sum_squares
+from dclust.kernels.vectors import UNWEIGHTED
 
 # Wider rows add to only the few components that are responsible for them, a run of rows at a time.
 _MAX_FUSED_FEATURES = 28

@@ -8,7 +8,8 @@ import numpy as np
 from dclust.engine.context import local_threads
 from dclust.engine.scheduling import on_threads
 from dclust.kernels.neighbours import search
-from dclust.kernels.tile import Points, frame_for, pack_points
+from dclust.kernels.panels import frame_for
+from dclust.kernels.tile import Points, pack_points
 
 # A thread is worth starting for this many multiplications.
 _PIECE_WORK = 2**26

@@ -28,7 +28,8 @@ from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, reduce, run_whole
 from dclust.engine.sampling import MAX_SAMPLE_BYTES, draw_sample, largest_sample
 from dclust.errors import InputError
-from dclust.kernels.nearest import Centres, distances_to
+from dclust.kernels.direct import distances_to
+from dclust.kernels.nearest import Centres
 
 Side = Annotated[int, Range(1, 1000)]
 Width = Annotated[float, Range(0.001, 1e6)]

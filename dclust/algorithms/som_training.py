@@ -15,8 +15,12 @@ from dclust.engine.driver import drive
 from dclust.engine.passes import Fit
 from dclust.kernels.kohonen import train_online
 from dclust.kernels.nearest import Centres
-from dclust.kernels.simd import VECTOR_BYTES
-from dclust.kernels.tile import frame_for
+from dclust.kernels.panels import frame_for
+from dclust.kernels.vectors import (
+    in_strips,
+    n_lanes,
+    padded,
+)
 
 # A unit this far from every row, in the neighbourhood's weight, stays where it is.
 _NO_PULL = 1e-200
@@ -93,7 +97,5 @@ def shrinking(first: float, last: float, progress: np.ndarray) -> np.ndarray:
 
 
 def _in_lanes(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """(units, columns) as (groups, columns, lanes)."""
-    width = VECTOR_BYTES // dtype.itemsize
-    padded = values.take(range(-(-len(values) // width) * width), axis=0, mode="clip")
-    return padded.reshape(-1, width, values.shape[1]).transpose(0, 2, 1).astype(dtype, order="C")
+    """(units, columns) as (groups, columns, lanes). Spare lanes repeat the last unit."""
+    return in_strips(values.take(range(padded(len(values), n_lanes(dtype))), axis=0, mode="clip").T, dtype)

@@ -9,15 +9,17 @@ import numpy as np
 from dclust.algorithms.neighbours import thread_cuts
 from dclust.engine.context import current, local_threads
 from dclust.engine.scheduling import on_threads
-from dclust.kernels.simd import VECTOR_BYTES
 from dclust.kernels.tsne import attract, repel
+from dclust.kernels.vectors import (
+    n_lanes,
+)
 
 Method = Literal["exact", "barnes_hut", "fft"]
 
 EXPLORATION_ITERATIONS = 250
 # openTSNE leaves the factor of 4 out of the gradient, and so takes steps four times as large.
 _RATE_FACTOR = 4
-_LANES = VECTOR_BYTES // 4
+_LANES = n_lanes(np.float32)
 _CHECK_EVERY = 50
 _WORK_PER_PAIR = 8
 

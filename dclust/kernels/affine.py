@@ -6,9 +6,9 @@ import numpy as np
 
 from dclust.kernels.compile import kernel
 from dclust.kernels.moments import centre_row, rows_per_line
-from dclust.kernels.products import aligned_zeros, in_strips, n_lanes, products
+from dclust.kernels.products import products
 from dclust.kernels.simd import lanes, load_like, splat, store, store_first
-from dclust.kernels.tile import GROUP
+from dclust.kernels.vectors import GROUP, aligned_zeros, in_strips, n_lanes
 
 # A tile of centred rows stays in cache while each strip of the matrix meets it.
 _TILE_ROWS = 32

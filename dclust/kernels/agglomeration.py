@@ -3,7 +3,7 @@
 import numpy as np
 
 from dclust.kernels.compile import inlined, kernel
-from dclust.kernels.direct import SQUARED, WIDTH, sums_from
+from dclust.kernels.pdist import SQUARED, WIDTH, sums_from
 from dclust.kernels.simd import bits, load, load_like, lowest_bit, smallest, splat, store
 
 COMPLETE, AVERAGE, CENTROID, WARD = range(4)

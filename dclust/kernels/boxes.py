@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dclust.kernels.compile import inlined, kernel
-from dclust.kernels.simd import VECTOR_BYTES
+from dclust.kernels.vectors import (
+    n_lanes,
+)
 
-LEAF = VECTOR_BYTES // 4
+LEAF = n_lanes(np.float32)
 _SAMPLED_FOR_AXIS = 32
 
 

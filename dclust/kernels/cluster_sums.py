@@ -6,6 +6,9 @@ import numpy as np
 
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.simd import fma, load_like, prefetch, store, zero_line
+from dclust.kernels.vectors import (
+    UNWEIGHTED,
+)
 
 _LINE = 8
 # Rows are added right after they are labelled, a batch at a time, while the next batch is fetched.
@@ -13,7 +16,6 @@ BATCH_BYTES = 2**17
 # Narrow rows take turns among copies of the sums, so that neighbours in one cluster need not wait.
 _COPIES = 4
 _MAX_COPIED = 64
-_UNWEIGHTED = np.empty(0)
 
 
 class Tally(NamedTuple):
@@ -26,10 +28,10 @@ class Tally(NamedTuple):
     def start(cls, weights: np.ndarray | None, centres: np.ndarray) -> "Tally":
         is_narrow = centres.shape[1] <= _LINE and len(centres) <= _MAX_COPIED and weights is None
         work = _aligned_work(*centres.shape, _COPIES if is_narrow else 1)
-        return cls(_UNWEIGHTED if weights is None else weights, work)
+        return cls(UNWEIGHTED if weights is None else weights, work)
 
 
-NO_TALLY = Tally(_UNWEIGHTED, np.empty((0, 0, 0)))
+NO_TALLY = Tally(UNWEIGHTED, np.empty((0, 0, 0)))
 
 
 def cluster_sums(

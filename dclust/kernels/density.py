@@ -11,8 +11,10 @@ import numpy as np
 from dclust.kernels.boxes import LEAF, Tree, after, squared_gap
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.forest import find, unite
+from dclust.kernels.panels import Frame, new_panels, pack_rows
 from dclust.kernels.simd import bits, count_bits, lowest_bit
-from dclust.kernels.tile import GROUP, Frame, Points, fill_points, new_panels, pack_points, pack_rows, tile
+from dclust.kernels.tile import Points, fill_points, pack_points, tile
+from dclust.kernels.vectors import GROUP
 
 UNREACHED = np.iinfo(np.int32).max
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dclust.kernels.compile import inlined, kernel
-from dclust.kernels.products import aligned_zeros, n_lanes, padded, products
+from dclust.kernels.exponential import exp
+from dclust.kernels.panels import PIECE, Frame, pack_rows
+from dclust.kernels.products import products
 from dclust.kernels.simd import (
     Vector,
-    exp,
     fma,
     lanes,
     load,
@@ -25,7 +26,7 @@ from dclust.kernels.simd import (
     total,
     where,
 )
-from dclust.kernels.tile import GROUP, PIECE, Frame, pack_rows
+from dclust.kernels.vectors import GROUP, aligned_zeros, n_lanes, padded
 
 _PANELS = 8
 # Smaller responsibilities count as none, before their products become subnormal and slow.

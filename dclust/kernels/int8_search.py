@@ -11,15 +11,9 @@ import numpy as np
 
 from dclust.kernels.cluster_sums import Tally, add_rows
 from dclust.kernels.compile import inlined, kernel
-from dclust.kernels.int8_tile import (
-    CENTRE_LEVELS,
-    PANEL,
-    ROW_LEVELS,
-    padded,
-    products,
-    quantise,
-    signed_products,
-)
+from dclust.kernels.direct import squared_distance
+from dclust.kernels.int8_tile import CENTRE_LEVELS, PANEL, ROW_LEVELS, products, quantise, signed_products
+from dclust.kernels.panels import Frame
 from dclust.kernels.simd import (
     Vector,
     bits,
@@ -35,14 +29,17 @@ from dclust.kernels.simd import (
     store_first,
     where,
 )
-from dclust.kernels.tile import GROUP, Frame, squared_distance
 from dclust.kernels.tile_search import DOWN, TINY, UP, list_others
+from dclust.kernels.vectors import (
+    GROUP,
+    LANE_NUMBERS,
+    padded,
+)
 
 _BATCH_BYTES = 2**17  # of codes
 _HUGE = np.float32(1e30)
 # Covers the float32 arithmetic that turns a product into a bound.
 _SLACK = 2.0**-19
-_LANE_NUMBERS = np.arange(PANEL, dtype=np.float32)
 STEP, SUM, NORM, ERROR = range(4)
 
 
@@ -126,7 +123,7 @@ class Int8Search:
 
 
 def _encode(vectors: np.ndarray, frame: Frame, levels: int) -> tuple[np.ndarray, np.ndarray]:
-    codes = np.zeros((len(vectors), padded(vectors.shape[1])), np.int8)
+    codes = np.zeros((len(vectors), padded(vectors.shape[1], 16)), np.int8)
     facts = np.empty((len(vectors), 4), np.float32)
     _fill_codes(vectors, frame, levels, codes, facts)
     return codes, facts
@@ -236,7 +233,7 @@ def _assign(rows: np.ndarray, centres: np.ndarray, coded: Coded, state: Bounds, 
                     least = smallest(lower)
                     while least < np.inf and np.sqrt(least) <= state.reach[row]:
                         lane = lowest_bit(bits(lower == least))
-                        lower = where(load(_LANE_NUMBERS, 0) == lane, np.inf, lower)
+                        lower = where(load(LANE_NUMBERS, 0) == lane, np.inf, lower)
                         least, slot = smallest(lower), panel * PANEL + lane
                         if slot < len(centres) and coded.order[slot] != state.labels[row]:
                             _challenge(rows, np.int64(row), centres, coded.order[slot], coded, state)

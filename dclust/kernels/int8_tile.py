@@ -9,41 +9,33 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dclust.kernels.compile import inlined
-from dclust.kernels.simd import (
-    CPU_FEATURES,
+from dclust.kernels.emit import (
     INT32,
-    REGISTER_BYTES,
-    VECTOR_BYTES,
     emit_address,
     emit_call,
     emit_convert,
     emit_load,
     emit_splat,
     emit_store,
-    fma,
-    lanes,
-    largest,
-    load_like,
-    maximum,
-    rint,
-    splat,
-    store,
-    total,
     vector_for,
 )
-from dclust.kernels.tile import FLOAT64, GROUP, Frame
+from dclust.kernels.panels import Frame
+from dclust.kernels.simd import fma, lanes, largest, load_like, maximum, rint, splat, store, total
+from dclust.kernels.vectors import (
+    CPU_FEATURES,
+    FLOAT64,
+    GROUP,
+    REGISTER_BYTES,
+    n_lanes,
+)
 
 _HAS_VNNI = ("avx512vnni" if REGISTER_BYTES == 64 else "avxvnni") in CPU_FEATURES
 AVAILABLE = ("avx512bw" if REGISTER_BYTES == 64 else "avx2") in CPU_FEATURES
-PANEL = VECTOR_BYTES // 4  # centres
+PANEL = n_lanes(np.float32)  # centres
 ROW_LEVELS = 127
 # Centres are stored unsigned. Without VNNI two products must fit in 16 bits, which leaves them 7.
 CENTRE_LEVELS = 127 if _HAS_VNNI else 63
 MAX_FEATURES = 2**31 // (255 * ROW_LEVELS)
-
-
-def padded(n_features: int) -> int:
-    return -(-n_features // 16) * 16
 
 
 @inlined

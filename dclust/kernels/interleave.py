@@ -8,7 +8,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from dclust.kernels.compile import kernel
-from dclust.kernels.simd import emit_address, emit_convert, emit_load, emit_shuffle, emit_store
+from dclust.kernels.emit import emit_address, emit_convert, emit_load, emit_shuffle, emit_store
 
 # A patch is this many features of this many rows, transposed in registers.
 _FEATURES, _ROWS = 4, 16

@@ -3,7 +3,8 @@
 import numpy as np
 
 from dclust.kernels.compile import kernel
-from dclust.kernels.simd import bits, exp, fma, lanes, load, lowest_bit, smallest, splat, store
+from dclust.kernels.exponential import exp
+from dclust.kernels.simd import bits, fma, lanes, load, lowest_bit, smallest, splat, store
 
 # Pulls below exp(-_REACH) of the winner's are skipped.
 _REACH = 16.0

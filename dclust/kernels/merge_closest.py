@@ -3,7 +3,7 @@
 import numpy as np
 
 from dclust.kernels.compile import inlined, kernel
-from dclust.kernels.tile import squared_distance
+from dclust.kernels.direct import squared_distance
 
 
 def merge_closest(points: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:

@@ -4,15 +4,20 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dclust.kernels.compile import inlined, kernel
-from dclust.kernels.products import aligned_zeros, n_lanes, padded, products
+from dclust.kernels.products import products
 from dclust.kernels.simd import Vector, lanes, load, load_like, splat, store
-from dclust.kernels.tile import GROUP
+from dclust.kernels.vectors import (
+    GROUP,
+    UNWEIGHTED,
+    aligned_zeros,
+    n_lanes,
+    padded,
+)
 
 # Products are summed over this many rows in the arithmetic's own dtype, and from there on in float64.
 _TILE_ROWS = 256
 # Narrow rows are laid side by side in lines of about this length, which fill the CPU's vectors.
 _LINE = 256
-UNWEIGHTED = np.empty(0)
 
 
 def rows_per_line(rows: np.ndarray) -> int:

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dclust.kernels.cluster_sums import NO_TALLY, Tally, add_rows, finish
-from dclust.kernels.compile import kernel
+from dclust.kernels.direct import distances_to
 from dclust.kernels.int8_search import Int8Search, neighbourly_order
 from dclust.kernels.int8_tile import AVAILABLE, MAX_FEATURES
-from dclust.kernels.tile import frame_for, squared_distance
+from dclust.kernels.panels import frame_for
 from dclust.kernels.tile_search import TileSearch
 
 # Where 8-bit codes repay their making, as measured.
@@ -109,12 +109,3 @@ class Centres:
 
 def nearest(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
     return Centres(points, rows.dtype).labels(rows)
-
-
-@kernel
-def distances_to(rows: np.ndarray, points: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The squared distance from each row to the point that its label names."""
-    squared = np.empty(len(rows))
-    for row in range(len(rows)):
-        squared[row] = squared_distance(rows, row, points, labels[row])
-    return squared

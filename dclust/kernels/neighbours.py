@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dclust.kernels.compile import inlined, kernel
+from dclust.kernels.direct import squared_distance
+from dclust.kernels.panels import new_panels, pack_rows
 from dclust.kernels.simd import bits, fma, lanes, load, lowest_bit, minimum, store, where
-from dclust.kernels.tile import GROUP, Points, new_panels, pack_rows, squared_distance, tile
+from dclust.kernels.tile import Points, tile
+from dclust.kernels.vectors import GROUP
 
 # Several panels meet each group while it is in cache, so that the points stream from memory less often.
 _PANELS = 8

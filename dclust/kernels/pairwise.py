@@ -4,18 +4,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dclust.kernels.compile import inlined, kernel
+from dclust.kernels.direct import squared_distance
 from dclust.kernels.interleave import interleave
+from dclust.kernels.panels import frame_for, new_panels, pack_rows
 from dclust.kernels.simd import Vector, bits, lanes, load, lowest_bit, sqrt, store
-from dclust.kernels.tile import (
-    GROUP,
-    Points,
-    frame_for,
-    new_panels,
-    pack_points,
-    pack_rows,
-    squared_distance,
-    tile,
-)
+from dclust.kernels.tile import Points, pack_points, tile
+from dclust.kernels.vectors import GROUP
 
 # Results are transposed for this many rows at a time, which is a whole number of panels.
 _STRIP = 32

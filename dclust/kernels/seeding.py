@@ -4,8 +4,13 @@ import numpy as np
 
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.pairwise import panel_distances
+from dclust.kernels.panels import frame_for, new_panels, pack_rows
 from dclust.kernels.simd import fma, lanes, load, minimum, splat, store, total
-from dclust.kernels.tile import GROUP, Points, fill_points, frame_for, new_panels, pack_points, pack_rows
+from dclust.kernels.tile import Points, fill_points, pack_points
+from dclust.kernels.vectors import (
+    GROUP,
+    n_lanes,
+)
 
 _ACCURACY = 0.05
 # Keeps sums of squared distances finite in float32.
@@ -18,7 +23,7 @@ def plus_plus(rows: np.ndarray, weights: np.ndarray, n_seeds: int, rng: np.rando
     draws = rng.random((n_seeds, n_trials))
     trial_points = np.zeros((n_trials, rows.shape[1]), rows.dtype)
     packed = pack_points(trial_points, frame_for(rows), np.float32)
-    width = new_panels(0, 1, np.float32).shape[2]
+    width = n_lanes(np.float32)
     panels = new_panels(-(-len(rows) // width), rows.shape[1], np.float32)
     shares = np.zeros(len(panels) * width, np.float32)
     shares[: len(rows)] = weights / weights.max()

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dclust.kernels.compile import inlined, kernel
+from dclust.kernels.direct import squared_distance
+from dclust.kernels.panels import Frame, new_panels, pack_rows
 from dclust.kernels.simd import (
     Vector,
     bits,
@@ -22,16 +24,8 @@ from dclust.kernels.simd import (
     store,
     where,
 )
-from dclust.kernels.tile import (
-    GROUP,
-    Frame,
-    Points,
-    fill_points,
-    new_panels,
-    pack_rows,
-    squared_distance,
-    tile,
-)
+from dclust.kernels.tile import Points, fill_points, tile
+from dclust.kernels.vectors import GROUP
 
 # Panels take turns at a slab of groups while it is in cache. A slab is also all that float32 adds up.
 _PANELS = 8

@@ -10,6 +10,8 @@ import numpy as np
 
 from dclust.kernels.cluster_sums import BATCH_BYTES, Tally, add_rows
 from dclust.kernels.compile import inlined, kernel
+from dclust.kernels.direct import squared_distance
+from dclust.kernels.panels import Frame, new_panels, pack_rows
 from dclust.kernels.simd import (
     Vector,
     bits,
@@ -25,16 +27,8 @@ from dclust.kernels.simd import (
     store,
     where,
 )
-from dclust.kernels.tile import (
-    GROUP,
-    Frame,
-    Points,
-    new_panels,
-    pack_points,
-    pack_rows,
-    squared_distance,
-    tile,
-)
+from dclust.kernels.tile import Points, pack_points, tile
+from dclust.kernels.vectors import GROUP
 
 # With fewer features the plain error bound leaves few close calls.
 _WIDE = 32

@@ -6,9 +6,10 @@
 import numpy as np
 
 from dclust.kernels.compile import kernel
-from dclust.kernels.simd import VECTOR_BYTES, fma, lanes, load, splat, store, where
-
-_LANE_NUMBERS = np.arange(VECTOR_BYTES // 4, dtype=np.float32)
+from dclust.kernels.simd import fma, lanes, load, splat, store, where
+from dclust.kernels.vectors import (
+    LANE_NUMBERS,
+)
 
 
 @kernel(fastmath={"reassoc", "contract"})
@@ -42,7 +43,7 @@ def repel(points: np.ndarray, n_points: int, first: int, last: int, sums: np.nda
     n_padded, width = points.shape[1], lanes(points)
     for start in range(first, last, width):
         xs, ys, zs = load(points, start), load(points, n_padded + start), load(points, 2 * n_padded + start)
-        numbers = load(_LANE_NUMBERS, 0)
+        numbers = load(LANE_NUMBERS, 0)
         push_x = push_y = push_z = closeness = splat(points, 0)
         for other in range(n_points):
             x, y, z = xs - points[0, other], ys - points[1, other], zs - points[2, other]

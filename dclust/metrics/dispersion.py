@@ -11,8 +11,8 @@ from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
 from dclust.kernels.cluster_sums import cluster_sums
+from dclust.kernels.direct import distances_to
 from dclust.kernels.labels import last_rows
-from dclust.kernels.nearest import distances_to
 from dclust.kernels.norms import unit_rows
 from dclust.kernels.pairwise import squared_distances
 from dclust.metrics.labels import UndefinedScore, codes_among, encode, labelled_rows, unite

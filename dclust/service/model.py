@@ -18,7 +18,7 @@ from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.graphs import map_rows
 from dclust.errors import InputError
-from dclust.kernels.nearest import distances_to
+from dclust.kernels.direct import distances_to
 from dclust.kernels.norms import unit_rows
 from dclust.service.codec import decode, encode
 from dclust.service.output import MODEL, complete_run

@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 from dclust import AgglomerativeClustering, InputError
 from dclust.algorithms.linkage import link_rows, uses_matrix
-from dclust.kernels.direct import EUCLIDEAN
+from dclust.kernels.pdist import EUCLIDEAN
 
 LINKAGES = ["single", "complete", "average", "centroid", "ward"]
 

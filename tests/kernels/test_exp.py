@@ -2,7 +2,8 @@ import numba
 import numpy as np
 import pytest
 
-from dclust.kernels.simd import exp, lanes, load, store
+from dclust.kernels.exponential import exp
+from dclust.kernels.simd import lanes, load, store
 
 
 @numba.njit
