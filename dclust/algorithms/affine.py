@@ -8,12 +8,13 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dclust.algorithms.base import Transformer, match_features
+from dclust.algorithms.base import Transformer
 from dclust.algorithms.moments import Moments, Wanted, measure
 from dclust.data.arrays import as_table
+from dclust.data.usable import table_for_model
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
-from dclust.engine.graphs import map_rows
+from dclust.engine.mapping import map_rows
 from dclust.engine.passes import Fit
 from dclust.kernels.affine import Scaling, scale
 
@@ -32,7 +33,7 @@ class Affine(Transformer):
     def inverse_transform(self, X: Any) -> Any:
         """Rows in the input's own units and features."""
         check_is_fitted(self)
-        blocks = match_features(as_table(X), self.n_features_out(self.n_features_in_), None)
+        blocks = table_for_model(as_table(X), self.n_features_out(self.n_features_in_), None, ()).blocks
         return map_rows(blocks, self._inverse(blocks.dtype))
 
 

@@ -1,13 +1,12 @@
 """The graphs that spectral clustering cuts. All are symmetric and float64, and no row is tied to itself."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dclust.algorithms.linkage_steps import prim_tree
-from dclust.algorithms.neighbours import nearest_neighbours, thread_cuts
-from dclust.engine.scheduling import on_threads
+from dclust.algorithms.neighbours import nearest_neighbours
+from dclust.engine.threads import on_strips
 from dclust.kernels.forest import linkage_matrix
 from dclust.kernels.pairwise import squared_distances
 
@@ -32,12 +31,12 @@ def neighbour_graph(rows: np.ndarray, n_neighbors: int) -> Any:
 
 def gaussian_graph(rows: np.ndarray, gamma: float | None, n_clusters: int) -> tuple[np.ndarray, float, bool]:
     """exp(-gamma |x - y|^2), the gamma of most rows, and whether most are left without any affinity."""
-    matrix = np.empty((len(rows), len(rows)))
+    matrix, row_work = np.empty((len(rows), len(rows))), len(rows) * (rows.shape[1] + 64)
 
     def measure(strip: slice) -> None:
         matrix[strip] = squared_distances(rows[strip], rows)
 
-    _on_strips(measure, rows)
+    on_strips(measure, len(rows), row_work, _STRIP)
     tree = prim_tree(matrix.__getitem__, len(rows)).by_height()
     merges, floors = linkage_matrix(*tree), np.full(len(rows) - 1, _FLOOR)
     if gamma is None:
@@ -53,7 +52,7 @@ def gaussian_graph(rows: np.ndarray, gamma: float | None, n_clusters: int) -> tu
         values *= np.multiply.outer(-roots[strip], roots)
         np.exp(np.maximum(values, _LEAST_EXPONENT, out=values), out=values)
 
-    _on_strips(weigh, rows)
+    on_strips(weigh, len(rows), row_work, _STRIP)
     along_tree = matrix[tree.firsts, tree.seconds]
     matrix[tree.firsts, tree.seconds] = matrix[tree.seconds, tree.firsts] = np.maximum(along_tree, floors)
     np.fill_diagonal(matrix, 0)
@@ -75,11 +74,3 @@ def _default_gammas(merges: np.ndarray, group: float) -> np.ndarray:
             if sizes[child] < group:
                 joining[child] = height if sizes[node] >= group else joining[node]
     return 0.5 / np.maximum(joining[:n_rows], np.quantile(apart, 0.9) if len(apart) else 1.0)
-
-
-def _on_strips(function: Callable[[slice], None], rows: np.ndarray) -> None:
-    def visit(cut: slice) -> None:
-        for start in range(cut.start, cut.stop, _STRIP):
-            function(slice(start, min(start + _STRIP, cut.stop)))
-
-    on_threads(visit, thread_cuts(len(rows), len(rows) * (rows.shape[1] + 64)))

@@ -6,13 +6,14 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from dclust.algorithms.gathered import Demand, GatheredClusterer, Landmarks, Solution
+from dclust.algorithms.demand import Demand
+from dclust.algorithms.gathered import Landmarks, Solution
+from dclust.algorithms.gathered_clusterer import GatheredClusterer
 from dclust.algorithms.message_passing import (
     Election,
     elect,
     most_similar,
     new_similarities,
-    on_strips,
     refined,
 )
 from dclust.algorithms.neighbours import pair_seconds
@@ -20,6 +21,7 @@ from dclust.algorithms.parameters import Count, Range, Seed, given_array
 from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit
+from dclust.engine.threads import on_strips
 from dclust.errors import InputError
 from dclust.kernels.messages import STRIP
 from dclust.kernels.pairwise import squared_distances
@@ -140,13 +142,12 @@ def _negative_squared_distances(rows: np.ndarray) -> tuple[np.ndarray, float]:
     """Of the rows times a scale, which is returned too."""
     similarities, scale = new_similarities(len(rows), rows.dtype), frame_for(rows).scale
 
-    def fill(first: int, last: int) -> None:
-        for start in range(first, last, STRIP):
-            squared = squared_distances(rows[start : start + STRIP], rows)
-            squared *= -scale * scale
-            similarities[start : start + STRIP, : len(rows)] = np.maximum(squared, -_LIMIT, out=squared)
+    def fill(strip: slice) -> None:
+        squared = squared_distances(rows[strip], rows)
+        squared *= -scale * scale
+        similarities[strip, : len(rows)] = np.maximum(squared, -_LIMIT, out=squared)
 
-    on_strips(fill, len(rows))
+    on_strips(fill, len(rows), len(rows) * (rows.shape[1] + 64), STRIP)
     return similarities, scale
 
 

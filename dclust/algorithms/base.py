@@ -6,7 +6,7 @@ parameters and attributes that end in an underscore, which are what a saved mode
 """
 
 from abc import ABC
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -32,8 +32,8 @@ from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.context import Reserve, using
 from dclust.engine.driver import drive
-from dclust.engine.graphs import map_rows
 from dclust.engine.holding import releasing
+from dclust.engine.mapping import map_rows
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit
 from dclust.errors import InputError
@@ -54,7 +54,6 @@ class Cost:
 
 
 class Estimator(BaseEstimator):
-    honours_weights: ClassVar[bool] = True
     # Attributes with an entry per training row. They are results, and no part of a saved model.
     per_row_attributes: ClassVar[tuple[str, ...]] = ()
 
@@ -71,8 +70,6 @@ class Estimator(BaseEstimator):
     def check(self, blocks: Blocks) -> None:
         """Refuse whatever can be refused without reading data."""
         check_parameters(self)
-        if blocks.weighted and not self.honours_weights:
-            raise InputError(f"{type(self).__name__} cannot honour row weights; remove them.")
 
     def fitting(self, blocks: Blocks) -> Fit[Self]:
         """The fit as passes, which the driver can share with other fits."""
@@ -123,7 +120,8 @@ class Estimator(BaseEstimator):
         if is_in_memory(X):
             return with_weights(array_table(self._validated(X, reset=False)), sample_weight).blocks
         names, dropped = getattr(self, "feature_names_in_", None), getattr(self, "dropped_features_", ())
-        return match_features(with_weights(table_of(X), sample_weight), self.n_features_in_, names, dropped)
+        table = with_weights(table_of(X), sample_weight)
+        return table_for_model(table, self.n_features_in_, names, dropped).blocks
 
     def _validated(self, X: Any, reset: bool) -> np.ndarray:
         return validate_data(self, unmasked(X, "X"), reset=reset, ensure_all_finite=False)
@@ -133,7 +131,30 @@ class Estimator(BaseEstimator):
         return map_rows(blocks, self.outputs(blocks.dtype)[name])
 
 
-class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class Unweighted(Estimator):
+    """It refuses row weights."""
+
+    def check(self, blocks: Blocks) -> None:
+        super().check(blocks)
+        if blocks.weighted:
+            raise InputError(f"{type(self).__name__} cannot honour row weights; remove them.")
+
+    def fit(self, X: Any, y: Any = None, **refused: Any) -> Self:  # type: ignore[override]
+        """Fit to an array, a `Table` or a Zarr path. `y` is ignored, and row weights are refused."""
+        # scikit-learn takes a parameter named `sample_weight` as a promise to honour it.
+        return super().fit(X, y, **refused)
+
+
+class TransformsFloats(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
+    """What scikit-learn is told of a `transform` that keeps float32."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class Transformer(TransformsFloats, Estimator):
     """Its outputs include `embedding`, the transformed rows."""
 
     def n_features_out(self, n_features: int) -> int:
@@ -157,11 +178,6 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     @property
     def _n_features_out(self) -> int | None:
         return self.outputs(np.dtype(np.float64))["embedding"].width
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
 
 class Labeller(Estimator):
@@ -189,11 +205,6 @@ class Labeller(Estimator):
 
 class Clusterer(ClusterMixin, Labeller, ABC):
     """A step that gives labels. Mixtures register as one: to scikit-learn they are density estimators."""
-
-
-def match_features(table: Table, n_features: int, names: Any, dropped: Collection[str] = ()) -> Blocks:
-    """A table's blocks with the features that a model was fitted on, matched by name if both have names."""
-    return table_for_model(table, n_features, names, dropped).blocks
 
 
 def _labels(block: Block) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dclust.engine.scheduling import on_threads
+from dclust.engine.threads import on_threads, strips
 from dclust.kernels.boxes import LEAF, Tree, bounding_boxes, divide, node_spans
 
 _MOST_PLAIN_FEATURES = 5
@@ -38,11 +38,10 @@ class Guide(NamedTuple):
         if self.axes is None:
             return rows.astype(np.float64, copy=False), np.empty(0)
         guides, margins = np.empty((len(rows), self.axes.shape[1])), np.empty(len(rows))
-        step = max(1, _PIECE_VALUES // rows.shape[1])
-        for start in range(0, len(rows), step):
-            centred = rows[start : start + step] - self.origin
-            guides[start : start + step] = centred @ self.axes
-            margins[start : start + step] = np.abs(centred, out=centred).sum(axis=1)
+        for strip in strips(len(rows), max(1, _PIECE_VALUES // rows.shape[1])):
+            centred = rows[strip] - self.origin
+            guides[strip] = centred @ self.axes
+            margins[strip] = np.abs(centred, out=centred).sum(axis=1)
         return guides, margins * (rows.shape[1] * 2.0**-50)
 
     def tree(self, rows: np.ndarray, threaded: bool = False) -> Tree:

@@ -3,16 +3,14 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
 
-from dclust.algorithms.base import Clusterer
+from dclust.algorithms.base import Clusterer, TransformsFloats
 from dclust.algorithms.centres import centre_outputs
 from dclust.algorithms.parameters import given_array
 from dclust.engine.block import Output
 
 
-class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
+class CentreModel(TransformsFloats, Clusterer):
     cluster_centers_: np.ndarray
 
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
@@ -25,11 +23,6 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     @property
     def _n_features_out(self) -> int:
         return self.n_clusters_
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
 
 def given_centres(init: Any, n_clusters: int, n_features: int) -> np.ndarray:

@@ -178,10 +178,7 @@ def _best(ks: Sequence[int], values: Sequence[float | None], criterion: Criterio
     ranked = [(sign * value, k) for k, value in zip(ks, values, strict=True) if value is not None]
     if ranked:
         return min(ranked)[1]
-    message = (
-        f"The {criterion} criterion is undefined at every k from {ks[0]} to {ks[-1]}, so {ks[0]} was taken."
-    )
-    warn(message)
+    warn(f"The {criterion} criterion is undefined at every k from {ks[0]} to {ks[-1]}, so {ks[0]} was taken.")
     return ks[0]
 
 

@@ -10,11 +10,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from dclust.algorithms.parameters import require_rows
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce, together
 from dclust.engine.sampling import Drawn, Sample, draw_sample, largest_sample, sample_block
-from dclust.errors import InputError
 from dclust.kernels.direct import distances_to
 from dclust.kernels.nearest import Centres
 from dclust.kernels.seeding import plus_plus
@@ -88,13 +88,6 @@ def weighted_sample(
     return Sample.joined((yield from reduce(blocks, draw)).parts), n_rows
 
 
-def require_rows(n_rows: int, n_clusters: int) -> None:
-    if n_rows < n_clusters:
-        raise InputError(
-            f"n_clusters={n_clusters} is more than the usable rows (n_samples={n_rows}); ask for fewer."
-        )
-
-
 def _weight(block: Block) -> float:
     return len(block) if block.weights is None else float(block.weights.sum())
 
@@ -102,8 +95,7 @@ def _weight(block: Block) -> float:
 def _sample_by_distance(
     rough: Centres, per_weight: float, per_inertia: float, floor: float, seed: int, block: Block
 ) -> Drawn:
-    if block.weights is not None:
-        block = block.where(block.weights > 0)
+    block = block.weighty()
     rates = distances_to(block.rows, rough.points, rough.labels(block.rows))
     if per_inertia:
         rates *= per_inertia

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from dclust.algorithms.box_trees import Guide
-from dclust.algorithms.neighbours import thread_cuts
 from dclust.engine.block import NOISE
 from dclust.engine.context import local_threads
-from dclust.engine.scheduling import on_threads
+from dclust.engine.threads import on_threads, thread_cuts
 from dclust.kernels.boxes import LEAF, Tree
 from dclust.kernels.density import (
     UNREACHED,

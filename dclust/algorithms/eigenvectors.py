@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dclust.algorithms.neighbours import thread_cuts
 from dclust.engine.context import local_threads
-from dclust.engine.scheduling import blas_threads, on_threads
+from dclust.engine.threads import blas_threads, on_threads, thread_cuts
 from dclust.kernels.chebyshev import recur_dense, recur_sparse
 
 Matrix = Any  # a NumPy array or a CSR array, symmetric and float64

@@ -5,14 +5,14 @@ from typing import Literal
 
 import numpy as np
 
-from dclust.algorithms.neighbours import thread_cuts
 from dclust.engine.block import Block
-from dclust.engine.scheduling import on_threads
+from dclust.engine.threads import on_strips, strips
 from dclust.errors import InputError
 from dclust.kernels.pairwise import squared_distances
 
 KernelName = Literal["rbf", "poly", "linear"]
 
+_STRIP = 128
 _STRIP_VALUES = 2**19
 _EXP_WORK = 64
 # Beyond this, exp takes a slow path to a value that no sum could notice.
@@ -45,17 +45,16 @@ class KernelFunction:
         """Between all the rows, on this process's threads."""
         matrix = np.empty((len(rows), len(rows)))
 
-        def fill(cut: slice) -> None:
-            for strip in _strips(cut, len(rows)):
-                matrix[strip] = self.between(rows[strip], rows)
+        def fill(strip: slice) -> None:
+            matrix[strip] = self.between(rows[strip], rows)
 
-        on_threads(fill, thread_cuts(len(rows), rows.size + _EXP_WORK * len(rows)))
+        on_strips(fill, len(rows), rows.size + _EXP_WORK * len(rows), _STRIP)
         return matrix
 
     def features(self, points: np.ndarray, projection: np.ndarray, block: Block) -> np.ndarray:
         """Nystrom features: each row's coordinates along the axes of `orthonormal_axes`."""
         features = np.empty((len(block), projection.shape[1]))
-        for strip in _strips(slice(0, len(block)), len(points)):
+        for strip in strips(len(block), max(_STRIP, _STRIP_VALUES // len(points))):
             features[strip] = self.between(block.rows[strip], points) @ projection
         return features
 
@@ -104,8 +103,3 @@ def leading_axes(matrix: np.ndarray, weights: np.ndarray, count: int, seed: int)
     real = variances > len(matrix) * np.finfo(float).eps * np.abs(matrix.diagonal()).max()
     axes = roots * vectors[:, real] / np.sqrt(variances[real])
     return axes - np.outer(shares, axes.sum(axis=0))
-
-
-def _strips(cut: slice, n_points: int) -> list[slice]:
-    step = max(64, _STRIP_VALUES // n_points)
-    return [slice(start, min(start + step, cut.stop)) for start in range(cut.start, cut.stop, step)]

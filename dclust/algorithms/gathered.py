@@ -6,26 +6,22 @@ worker. It declares the parameters `n_landmarks` and `random_state`, or else has
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import attrgetter
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any
 
 import numpy as np
 from sklearn.utils import Tags
 
-from dclust.algorithms.base import Clusterer, Cost, Estimator, Transformer
-from dclust.algorithms.coreset import require_rows
+from dclust.algorithms.base import Cost, Transformer, Unweighted
 from dclust.algorithms.demand import Demand, most_rows
 from dclust.algorithms.landmarks import find_landmarks, landmark_cost, seeding_seconds
-from dclust.algorithms.neighbours import NeighbourIndex, tree_is_faster
 from dclust.algorithms.parameters import MAX_CLUSTERS, Range, generator
+from dclust.data.arrays import rows_array
 from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.builder import client_for
 from dclust.engine.context import resources
-from dclust.engine.graphs import map_rows
 from dclust.engine.passes import Fit, count_rows, run_whole
 from dclust.errors import NO_ROWS, InputError, warn
-from dclust.kernels.nearest import Centres
 
 Landmarks = Annotated[int, Range(2, MAX_CLUSTERS)] | None
 
@@ -40,13 +36,12 @@ class Solution:
     kept: np.ndarray | None = None  # the rows that become `points_`, by number; None keeps all
 
 
-class Gathered(Estimator):
+class Gathered(Unweighted):
     """The fit sets `points_` and `point_values_`, from which new rows get their values, and `approximate_`.
 
     The points are training rows, or landmarks. There are none when the input was precomputed.
     """
 
-    honours_weights: ClassVar[bool] = False
     n_landmarks: Landmarks = None
     points_: np.ndarray | None
     point_values_: np.ndarray
@@ -69,11 +64,6 @@ class Gathered(Estimator):
     def _n_gathered(self, n_rows: int) -> int:
         """How many rows or landmarks `_solve` gets, at most."""
         return min(n_rows, self.n_landmarks or n_rows)
-
-    def fit(self, X: Any, y: Any = None, **refused: Any) -> Self:  # type: ignore[override]
-        """Fit to an array, a `Table` or a Zarr path. `y` is ignored, and row weights are refused."""
-        # scikit-learn takes a parameter named `sample_weight` as a promise to honour it.
-        return super().fit(X, y, **refused)
 
     def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
         n_gathered = self._n_gathered(n_rows)
@@ -159,47 +149,6 @@ class Gathered(Estimator):
         return tags
 
 
-class GatheredClusterer(Gathered, Clusterer):
-    """A new row takes the label of the nearest of `points_`, unless a subclass has its own `outputs`."""
-
-    def _fit(self, blocks: Blocks) -> Fit[None]:
-        yield from super()._fit(blocks)
-        self.n_clusters_ = int(self.point_values_.max(initial=-1)) + 1
-
-    def outputs(self, dtype: np.dtype) -> dict[str, Output]:
-        return {} if self.points_ is None else {"labels": self._rule(self.points_, dtype)}
-
-    def _power(self) -> float:
-        """That of the Minkowski distance by which a point is the nearest."""
-        return 2.0
-
-    def _rule(self, points: np.ndarray, dtype: np.dtype) -> Output:
-        if self._power() != 2 or tree_is_faster(*points.shape):
-            index = NeighbourIndex(points, self._power())
-            return Output(partial(_through_index, index, self.point_values_), np.int32)
-        return Output(partial(_through_centres, Centres(points, dtype), self.point_values_), np.int32)
-
-    def _require_clusters(self, n_rows: int, n_clusters: int) -> None:
-        if self.n_landmarks is not None and self.n_landmarks < n_clusters:
-            raise InputError(f"n_landmarks={self.n_landmarks} must be at least n_clusters={n_clusters}.")
-        if self.n_landmarks is not None and n_rows < n_clusters:
-            raise InputError(
-                f"n_clusters={n_clusters} is more than the distinct rows ({n_rows}); ask for fewer."
-            )
-        require_rows(n_rows, n_clusters)
-
-    def labelled(self, blocks: Blocks, training: bool = False) -> Blocks:
-        if training and self._training_values is not None:
-            return blocks.with_column("labels", self._training_values.astype(np.int32, copy=False))
-        self._require_points()
-        return super().labelled(blocks)
-
-    def _apply(self, name: str, X: Any) -> Any:
-        if hasattr(self, "points_"):
-            self._require_points()
-        return super()._apply(name, X)
-
-
 class GatheredTransformer(Gathered, Transformer):
     """A subclass's `outputs` place new rows, given `points_` and their embedding, `point_values_`."""
 
@@ -217,7 +166,7 @@ class GatheredTransformer(Gathered, Transformer):
         """The embedding of the fit itself. `y` is ignored."""
         with self._all_or_nothing():
             blocks = self.transformed(self._fit_blocks(self._training_table(X).blocks), training=True)
-        return map_rows(blocks, Output(attrgetter("rows"), blocks.dtype, blocks.n_features))
+        return rows_array(blocks)
 
 
 def _solve(estimator: Gathered, seed: int, block: Block) -> tuple[Solution, np.ndarray | None, np.ndarray]:
@@ -240,14 +189,6 @@ def _check_square(n_rows: int, n_columns: int) -> None:
         raise InputError(
             f"Precomputed input must be square, with no missing values; got {n_rows:,} x {n_columns:,}."
         )
-
-
-def _through_centres(centres: Centres, values: np.ndarray, block: Block) -> np.ndarray:
-    return values[centres.labels(block.rows)]
-
-
-def _through_index(index: NeighbourIndex, values: np.ndarray, block: Block) -> np.ndarray:
-    return values[index.query(block.rows, 1).indices[:, 0]]
 
 
 def _with_rows(block: Block, piece: np.ndarray) -> Block:

@@ -11,22 +11,14 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from dclust.algorithms.base import Clusterer, Cost, Labeller
-from dclust.algorithms.budget import require_memory
 from dclust.algorithms.centres import centre_outputs
 from dclust.algorithms.coreset import weighted_sample
+from dclust.algorithms.demand import require_memory
 from dclust.algorithms.mixture import CovarianceType, Mixture, per_row
 from dclust.algorithms.mixture_carrying import carried_over, unless_beaten
 from dclust.algorithms.mixture_em import RUN_RESPONSIBILITIES, Estimate, Run, em, require_rows
-from dclust.algorithms.mixture_start import (
-    Given,
-    Starter,
-    StartMethod,
-    covariance_shape,
-    given_start,
-    largest_start,
-    stacked,
-    unstacked,
-)
+from dclust.algorithms.mixture_given import Given, covariance_shape, given_start, stacked, unstacked
+from dclust.algorithms.mixture_start import Starter, StartMethod, largest_start
 from dclust.algorithms.moments import NO_WEIGHT
 from dclust.algorithms.parameters import ClusterCount, Count, NonNegative, Range, Seed, generator
 from dclust.engine.block import Block, Output

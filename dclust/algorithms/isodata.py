@@ -11,12 +11,20 @@ from sklearn.base import clone
 
 from dclust.algorithms.base import Cost
 from dclust.algorithms.centre_model import CentreModel, given_centres
-from dclust.algorithms.coreset import require_rows, sample_size, weighted_sample
+from dclust.algorithms.coreset import sample_size, weighted_sample
 from dclust.algorithms.isodata_limits import Limits, limits_between_groups, typical_limits
 from dclust.algorithms.isodata_rules import Clusters, Outcome, Rules, organise, settle
 from dclust.algorithms.kmeans_search import last_sample_size, search
 from dclust.algorithms.lloyd import Stop
-from dclust.algorithms.parameters import ClusterCount, Count, NonNegative, Positive, Seed, generator
+from dclust.algorithms.parameters import (
+    ClusterCount,
+    Count,
+    NonNegative,
+    Positive,
+    Seed,
+    generator,
+    require_rows,
+)
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
 from dclust.engine.memory import keep

@@ -12,6 +12,7 @@ from dclust.algorithms.neighbours import nearest_neighbours
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
+from dclust.engine.threads import strips
 from dclust.kernels.cluster_sums import cluster_sums
 from dclust.kernels.nearest import Centres
 
@@ -123,9 +124,7 @@ def _members_and_squares(centres: Centres, block: Block) -> tuple[Members, np.nd
     """The squares are the sums of (x - c)^2, feature by feature."""
     members, labels = members_of(centres, block), centres.labels(block.rows, block.cache)
     squares, origin = np.zeros((2, *centres.points.shape))
-    step = max(_STRIP_VALUES // block.rows.shape[1], 4 * len(centres))
-    for start in range(0, len(block), step):
-        strip = slice(start, start + step)
+    for strip in strips(len(block), max(_STRIP_VALUES // block.rows.shape[1], 4 * len(centres))):
         offsets = centres.points.take(labels[strip], axis=0)
         offsets -= block.rows[strip]
         offsets *= offsets

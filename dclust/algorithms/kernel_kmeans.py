@@ -12,13 +12,15 @@ from typing import Literal
 import numpy as np
 
 from dclust.algorithms.base import Cost
+from dclust.algorithms.demand import Demand
 from dclust.algorithms.feature_space import KernelFunction, given_kernel, leading_axes, orthonormal_axes
-from dclust.algorithms.gathered import Demand, GatheredClusterer, Landmarks, Solution
+from dclust.algorithms.gathered import Landmarks, Solution
+from dclust.algorithms.gathered_clusterer import GatheredClusterer
 from dclust.algorithms.kernel_lloyd import kernel_lloyd, widest_steady
 from dclust.algorithms.kmeans import KMeans
 from dclust.algorithms.neighbours import nearest_neighbours, pair_seconds
 from dclust.algorithms.parameters import ClusterCount, Count, NonNegative, Positive, Seed
-from dclust.algorithms.spectral import QuietKMeans, SpectralClustering
+from dclust.algorithms.spectral import SpectralClustering, by_means
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.layout import Layout
@@ -32,7 +34,6 @@ _LANDMARKS = 500
 _LANDMARKS_PER_CLUSTER = 20
 _BANDWIDTH_NEIGHBOUR = 7
 _SPARE_AXES = 8
-_STARTS = 3
 _NO_AFFINITY = 1e-10
 _FAINT_TIE = 0.003
 _TAKEN_BY = {"gamma": ("rbf", "poly"), "degree": ("poly",), "coef0": ("poly",)}
@@ -112,8 +113,7 @@ class KernelKMeans(GatheredClusterer):
         if self.approximate_:
             yield from self._fit_features(blocks)
         if not self.converged_:
-            message = f"KernelKMeans did not converge in max_iter={self.max_iter} iterations; raise it."
-            warn(message)
+            warn(f"KernelKMeans did not converge in max_iter={self.max_iter} iterations; raise it.")
 
     def _fit_features(self, blocks: Blocks) -> Fit[None]:
         own = Output(self._function(self.gamma_).with_self, np.float64)
@@ -182,11 +182,7 @@ class KernelKMeans(GatheredClusterer):
         axes = leading_axes(matrix, weights, self.n_clusters + _SPARE_AXES, seed)
         if not axes.size:
             return np.zeros(len(matrix), np.intp)
-        return (
-            QuietKMeans(self.n_clusters, n_init=_STARTS, random_state=seed)
-            .fit(matrix @ axes, sample_weight=weights)
-            .labels_
-        )
+        return by_means(matrix @ axes, weights, self.n_clusters, seed)
 
     def _function(self, gamma: float | None) -> KernelFunction:
         assert self.kernel != "precomputed"

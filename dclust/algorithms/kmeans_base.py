@@ -8,8 +8,8 @@ from sklearn.base import clone
 from dclust.algorithms.base import Cost
 from dclust.algorithms.centre_model import CentreModel, given_centres
 from dclust.algorithms.centres import Members, Metric, assign, centre_outputs, in_metric
-from dclust.algorithms.coreset import require_rows
 from dclust.algorithms.kmeans_search import LAST_ROWS_PER_CENTRE
+from dclust.algorithms.parameters import require_rows
 from dclust.engine.block import Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive

@@ -13,7 +13,7 @@ from dclust.algorithms.lloyd import Solution, Stop, lloyd
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
 from dclust.engine.memory import keep
-from dclust.engine.sampling import Sample
+from dclust.engine.sampling import GROWTH, Sample
 from dclust.kernels.merge_closest import merge_closest
 from dclust.kernels.nearest import Centres
 from dclust.kernels.norms import unit_rows
@@ -21,7 +21,6 @@ from dclust.kernels.seeding import plus_plus
 
 # A sample's centres are about 1 / (rows per centre) of the inertia from those of all the rows.
 LAST_ROWS_PER_CENTRE = 16_000
-_GROWTH = 4
 # Local search gets as many iterations as cover all the rows this many times, up to a limit.
 _SEARCH_PASSES = 40
 _MAX_SEARCH_ITERATIONS = 200
@@ -35,7 +34,7 @@ _MIN_PARALLEL_WORK = 2e8
 
 
 def last_sample_size(blocks: Blocks, n_clusters: int) -> int:
-    grown = min(sample_size(blocks, n_clusters, LAST_ROWS_PER_CENTRE), blocks.layout.n_rows // _GROWTH)
+    grown = min(sample_size(blocks, n_clusters, LAST_ROWS_PER_CENTRE), blocks.layout.n_rows // GROWTH)
     return max(grown, sample_size(blocks, n_clusters))
 
 
@@ -59,10 +58,9 @@ def search(
         budget = 0
     found = [_breathe(blocks, points, budget, metric, rng) for points in starts]
     points = min(found, key=lambda solution: solution.inertia).centres.points
-    while len(part) < len(sample):
-        part = sample.thinned(len(part) * _GROWTH) if 2 * _GROWTH * len(part) < len(sample) else sample
-        stop = Stop(30, gain=max(2e-5, 0.1 * n_clusters / len(part)))
-        points = _settle(_as_blocks(part, n_clusters), points, stop, metric).centres.points
+    for larger in sample.growing_from(len(part)):
+        stop = Stop(30, gain=max(2e-5, 0.1 * n_clusters / len(larger)))
+        points = _settle(_as_blocks(larger, n_clusters), points, stop, metric).centres.points
     return points
 
 

@@ -5,8 +5,7 @@ from functools import partial
 import numpy as np
 
 from dclust.algorithms.linkage_steps import CentroidClusters, Merges, nearest_neighbour_chain, shares_for
-from dclust.algorithms.neighbours import thread_cuts
-from dclust.engine.scheduling import on_threads
+from dclust.engine.threads import on_threads, thread_cuts
 from dclust.kernels.forest import unite_pairs
 from dclust.kernels.neighbours import Rules, search
 from dclust.kernels.panels import frame_for

@@ -10,8 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dclust.algorithms.neighbours import thread_cuts
-from dclust.engine.scheduling import on_threads
+from dclust.engine.threads import on_threads, thread_cuts
 from dclust.kernels.agglomeration import grow_tree, merge_in_matrix, nearest_centroid, nearest_in_matrix
 from dclust.kernels.pdist import WIDTH, as_panels, fill_matrix
 

@@ -75,7 +75,7 @@ class Farthest:
 
 def _farthest(centres: Centres, limit: int, block: Block) -> Farthest:
     labels = centres.labels(block.rows, block.cache)
-    weights = np.ones(len(block)) if block.weights is None else block.weights
+    weights = block.weights_or_ones()
     squared = distances_to(block.rows, centres.points, labels) * (weights > 0)
     cut = max(0, len(block) - limit)
     far = np.flatnonzero((squared > 0) & (squared >= np.partition(squared, cut)[cut]))

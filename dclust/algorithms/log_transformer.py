@@ -12,7 +12,7 @@ from dclust.data.arrays import rows_array, table_of
 from dclust.data.table import Table
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
-from dclust.engine.graphs import map_rows
+from dclust.engine.mapping import map_rows
 from dclust.errors import InputError
 
 

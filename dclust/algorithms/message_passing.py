@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dclust.engine.context import current, local_threads
-from dclust.engine.scheduling import on_threads
+from dclust.engine.threads import on_threads
 from dclust.kernels.messages import STRIP, break_ties, sweep
 from dclust.kernels.vectors import (
     n_lanes,
@@ -32,7 +32,7 @@ def new_similarities(n_rows: int, dtype: np.dtype) -> np.ndarray:
     return matrix
 
 
-def on_strips(function: Callable[[int, int], None], n_rows: int) -> None:
+def _on_ranges(function: Callable[[int, int], None], n_rows: int) -> None:
     """Call `function(first, last)` on ranges of whole strips, one range per thread."""
     n_threads = local_threads() if n_rows >= _THREADED_ROWS else 1
     step = -(-n_rows // (n_threads * STRIP)) * STRIP
@@ -59,7 +59,7 @@ def elect(
     np.fill_diagonal(similarities, 0)
     noise = 4 * float(np.finfo(dtype).eps)
     floor = min(1.0, float(np.abs(preferences).max())) or 1.0
-    on_strips(lambda first, last: break_ties(similarities, first, last, seed, noise, floor), n_rows)
+    _on_ranges(lambda first, last: break_ties(similarities, first, last, seed, noise, floor), n_rows)
     np.fill_diagonal(similarities, -np.inf)
 
     responsibilities, availabilities = (np.zeros(similarities.shape, dtype) for _ in range(2))
@@ -77,7 +77,7 @@ def elect(
         current().observer.check()
         own_offer[:] = own_availability + preferences
         support[:] = 0
-        on_strips(update, n_rows)
+        _on_ranges(update, n_rows)
         supported = support.sum(axis=0, dtype=np.float64)[:n_rows]
         own_responsibility += (1 - damping) * (preferences - best_offer - own_responsibility)
         own_availability += (1 - damping) * (supported - own_availability)

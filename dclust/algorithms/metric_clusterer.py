@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from dclust.algorithms.centres import in_metric
-from dclust.algorithms.gathered import GatheredClusterer
+from dclust.algorithms.gathered_clusterer import GatheredClusterer
 from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit

@@ -12,7 +12,6 @@ import numpy as np
 
 from dclust.algorithms.base import Cost, Estimator
 from dclust.algorithms.centres import Members, Metric, assign, in_metric
-from dclust.algorithms.coreset import require_rows
 from dclust.algorithms.kmeans_base import BaseKMeans
 from dclust.algorithms.kmeans_search import search
 from dclust.algorithms.parameters import (
@@ -23,11 +22,12 @@ from dclust.algorithms.parameters import (
     Seed,
     check_parameters,
     generator,
+    require_rows,
 )
 from dclust.engine.blocks import Blocks
 from dclust.engine.context import current
 from dclust.engine.driver import drive
-from dclust.engine.graphs import map_rows
+from dclust.engine.mapping import map_rows
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit
 from dclust.engine.sampling import Sample, draw_sample, largest_sample

@@ -1,14 +1,13 @@
-"""Where EM starts: from what the user gives, or from a mixture that samples have brought close."""
+"""Where EM starts: from a mixture that samples have brought close, but for the parts that the user gives."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
 from dclust.algorithms.kmeans_search import search
-from dclust.algorithms.mixture import CovarianceType, inverse_triangles
+from dclust.algorithms.mixture import CovarianceType
 from dclust.algorithms.mixture_em import (
     Estimate,
     Run,
@@ -19,14 +18,15 @@ from dclust.algorithms.mixture_em import (
     no_statistics,
     require,
 )
-from dclust.algorithms.parameters import given_array
+from dclust.algorithms.mixture_given import (
+    Given,
+)
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, reduce
-from dclust.engine.sampling import Sample, largest_sample
-from dclust.errors import InputError
+from dclust.engine.sampling import GROWTH, Sample, largest_sample
 from dclust.kernels.nearest import Centres
 from dclust.kernels.seeding import plus_plus
 
@@ -35,70 +35,10 @@ StartMethod = Literal["kmeans", "k-means++", "random", "random_from_data"]
 _MIN_ROWS = 8192
 _ROWS_PER_COMPONENT = 500
 _ROWS_PER_FEATURE = 30  # for each covariance matrix
-_GROWTH = 4
 _MAX_GROWTH = 16
 # Iterations on samples are cheap, so they go on to a finer tolerance.
 _SAMPLE_TOL = 0.1
 _MIN_PARALLEL_WORK = 2e7
-
-
-class Given(NamedTuple):
-    """The parts of a start that the user chose, shaped as a `Mixture` has them."""
-
-    weights: np.ndarray | None = None
-    means: np.ndarray | None = None
-    precisions: np.ndarray | None = None
-
-    def fields(self) -> dict[str, Any]:
-        """Those of a `Mixture` that these parts decide."""
-        plain = {"weights": self.weights, "means": self.means}
-        found = {name: part for name, part in plain.items() if part is not None}
-        return found if self.precisions is None else found | _from_precisions(self.precisions)
-
-
-def covariance_shape(kind: CovarianceType, k: int, d: int) -> tuple[int, ...]:
-    """As scikit-learn has it, for k components and d features."""
-    return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[kind]
-
-
-def stacked(kind: CovarianceType, covariances: np.ndarray, n_features: int) -> np.ndarray:
-    """From scikit-learn's shape to that of a `Mixture`."""
-    if kind == "spherical":
-        return np.repeat(covariances[:, None], n_features, axis=1)
-    return covariances[None] if kind == "tied" else covariances
-
-
-def unstacked(kind: CovarianceType, covariances: np.ndarray) -> np.ndarray:
-    return (
-        covariances[:, 0].copy() if kind == "spherical" else covariances[0] if kind == "tied" else covariances
-    )
-
-
-def given_start(kind: CovarianceType, k: int, d: int, weights: Any, means: Any, precisions: Any) -> Given:
-    if weights is not None:
-        weights = given_array("weights_init", weights, (k,), "(n_components,)")
-        if weights.min() < 0 or abs(weights.sum() - 1) > 1e-5:
-            raise InputError(
-                f"weights_init must sum to 1 and not be negative; its sum is {weights.sum():.6g}."
-            )
-    if means is not None:
-        means = given_array("means_init", means, (k, d), "(n_components, features)")
-    if precisions is not None:
-        shape, meaning = covariance_shape(kind, k, d), f"that of {kind} covariances"
-        precisions = stacked(kind, given_array("precisions_init", precisions, shape, meaning), d)
-    return Given(weights, means, precisions)
-
-
-def _from_precisions(precisions: np.ndarray) -> dict[str, np.ndarray]:
-    if precisions.ndim == 2 and precisions.min() > 0:
-        return {"covariances": 1 / precisions, "factors": np.sqrt(precisions)}
-    if precisions.ndim == 3 and (np.abs(precisions - precisions.mT).max() <= 1e-4 * precisions.max()):
-        with suppress(np.linalg.LinAlgError):
-            # With the features in reverse order, Cholesky's lower triangle is the upper one that is wanted.
-            factors = np.linalg.cholesky(precisions[:, ::-1, ::-1])[:, ::-1, ::-1].copy()
-            roots = inverse_triangles(factors)
-            return {"covariances": roots.mT @ roots, "factors": factors}
-    raise InputError("precisions_init must be positive, or symmetric and positive definite for matrices.")
 
 
 def _first_size(kind: CovarianceType, k: int, d: int) -> int:
@@ -126,7 +66,7 @@ class Starter:
 
     def sample_size(self, blocks: Blocks) -> int:
         first = self.first_size(blocks.n_features)
-        size = max(first, min(_MAX_GROWTH * first, blocks.layout.n_rows // _GROWTH))
+        size = max(first, min(_MAX_GROWTH * first, blocks.layout.n_rows // GROWTH))
         return max(4 * self.n_components, min(size, largest_sample(blocks)))
 
     def start(self, blocks: Blocks, sample: Sample, is_first: bool) -> Fit[Estimate]:
@@ -175,15 +115,14 @@ class Starter:
         """The best of the starts on a small part of the sample, refined on parts that grow."""
         part = sample.thinned(self.first_size(sample.rows.shape[1]))
         run = drive(self.best_run(self.as_blocks(part), part, n_starts, _SAMPLE_TOL * tol, max_iter))
-        while len(part) < len(sample):
-            part = sample.thinned(len(part) * _GROWTH) if 2 * _GROWTH * len(part) < len(sample) else sample
-            run = drive(em(self.as_blocks(part), run.estimate, self.reg_covar, _SAMPLE_TOL * tol, max_iter))
+        for larger in sample.growing_from(len(part)):
+            run = drive(em(self.as_blocks(larger), run.estimate, self.reg_covar, _SAMPLE_TOL * tol, max_iter))
         return run.estimate
 
 
 def _assigned(kind: CovarianceType, nearest: Centres, block: Block) -> Statistics:
     labels = nearest.labels(block.rows)
-    weights = np.ones(len(block)) if block.weights is None else block.weights
+    weights = block.weights_or_ones()
     groups = np.split(
         labels.argsort(kind="stable"), np.bincount(labels, minlength=len(nearest.points)).cumsum()[:-1]
     )

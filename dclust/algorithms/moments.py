@@ -100,12 +100,7 @@ def checked(moments: Moments | None) -> Moments:
 
 
 def _summary(wanted: Wanted, block: Block) -> tuple[Moments | None]:
-    return (block_moments(weighty(block), wanted),)
-
-
-def weighty(block: Block) -> Block:
-    """Without the rows of weight zero."""
-    return block if block.weights is None else block.where(block.weights > 0)
+    return (block_moments(block.weighty(), wanted),)
 
 
 @np.errstate(over="ignore", invalid="ignore")

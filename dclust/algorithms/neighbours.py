@@ -5,14 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dclust.engine.context import local_threads
-from dclust.engine.scheduling import on_threads
+from dclust.engine.threads import on_threads, thread_cuts
 from dclust.kernels.neighbours import search
 from dclust.kernels.panels import frame_for
 from dclust.kernels.tile import Points, pack_points
-
-# A thread is worth starting for this many multiplications.
-_PIECE_WORK = 2**26
 
 
 class Neighbours(NamedTuple):
@@ -90,10 +86,3 @@ def search_seconds(n_rows: int, n_features: int) -> float:
 def pair_seconds(n_pairs: float, n_features: int) -> float:
     """Roughly, for the tile on one core."""
     return n_pairs * (n_features + 8) * 2e-11
-
-
-def thread_cuts(n_items: int, work_each: int, each: int = 4) -> list[slice]:
-    """Even pieces for `on_threads`: a few for `each` thread, or just one when there is little to do."""
-    n_pieces = max(1, min(n_items * work_each // _PIECE_WORK, each * local_threads()))
-    step = max(1, -(-n_items // n_pieces))
-    return [slice(start, min(start + step, n_items)) for start in range(0, max(n_items, 1), step)]

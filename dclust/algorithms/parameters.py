@@ -114,3 +114,10 @@ def generator(random_state: int | np.random.RandomState | None) -> np.random.Gen
     if random_state is None or isinstance(random_state, np.random.RandomState):
         return np.random.default_rng((random_state or np.random).randint(2**31 - 1))
     return np.random.default_rng(random_state)
+
+
+def require_rows(n_rows: int, n_clusters: int) -> None:
+    if n_rows < n_clusters:
+        raise InputError(
+            f"n_clusters={n_clusters} is more than the usable rows (n_samples={n_rows}); ask for fewer."
+        )

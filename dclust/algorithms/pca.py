@@ -10,8 +10,8 @@ from sklearn.base import clone
 
 from dclust.algorithms.affine import Affine, Scaler, fit_scalers, wanted_by
 from dclust.algorithms.base import Cost
-from dclust.algorithms.budget import require_memory
-from dclust.algorithms.moments import Moments, block_moments, checked, measure, weighty
+from dclust.algorithms.demand import require_memory
+from dclust.algorithms.moments import Moments, block_moments, checked, measure
 from dclust.algorithms.parameters import Count, Range, Seed, Share, generator
 from dclust.algorithms.spectrum import Spectrum, by_gram, by_krylov, leading
 from dclust.engine.block import Block, Output
@@ -186,7 +186,7 @@ def _projected(onto: Projection, block: Block, out: np.ndarray) -> None:
 
 
 def _solve_whole(scalers: Sequence[Scaler], count: int | None, block: Block) -> tuple[Moments, Spectrum]:
-    block = weighty(block)
+    block = block.weighty()
     moments = checked(block_moments(block, wanted_by(scalers)))
     return moments, by_gram(block, moments, fit_scalers(clone(scalers), moments)[1], count)
 

@@ -15,7 +15,7 @@ from dclust.engine.block import Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit
 from dclust.engine.sampling import MAX_SAMPLE_BYTES, draw_sample, largest_sample
-from dclust.engine.scheduling import on_threads
+from dclust.engine.threads import on_threads
 from dclust.errors import InputError
 from dclust.kernels.affine import Scaling
 

@@ -2,11 +2,11 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from dclust.algorithms.base import Cost
+from dclust.algorithms.base import Cost, Unweighted
 from dclust.algorithms.centre_model import CentreModel, given_centres
 from dclust.algorithms.demand import Demand
 from dclust.algorithms.lattice import Lattice
@@ -43,7 +43,7 @@ _RATES = (0.5, 0.01)
 
 
 @dataclass(repr=False, eq=False)
-class SelfOrganizingMap(CentreModel):
+class SelfOrganizingMap(CentreModel, Unweighted):
     """Fit a grid of units to the rows so that neighbours on the grid are alike. Each unit is a cluster.
 
     Parameters
@@ -68,8 +68,6 @@ class SelfOrganizingMap(CentreModel):
     topographic_error_ : the share of rows whose two nearest units do not touch; on large input, of a sample.
     labels_, n_clusters_, n_iter_
     """
-
-    honours_weights: ClassVar[bool] = False
 
     shape: Side | tuple[Side, Side] = (10, 10)
     _: KW_ONLY
@@ -96,10 +94,6 @@ class SelfOrganizingMap(CentreModel):
     def _rates(self) -> tuple[float, float]:
         first = self.learning_rate or max(_RATES[0], self.learning_rate_final or 0)
         return first, self.learning_rate_final or min(_RATES[1], first)
-
-    def fit(self, X: Any, y: Any = None, **refused: Any) -> Self:  # type: ignore[override]
-        """Fit to an array, a `Table` or a Zarr path. `y` is ignored, and row weights are refused."""
-        return super().fit(X, y, **refused)
 
     def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
         model_bytes, data_bytes = self._lattice.n_units * n_features * 8, n_rows * n_features * dtype.itemsize

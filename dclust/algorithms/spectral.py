@@ -8,13 +8,14 @@ import numpy as np
 from dclust.algorithms.affinities import gaussian_graph, neighbour_graph
 from dclust.algorithms.demand import Demand
 from dclust.algorithms.eigenvectors import ROUNDING, Eigenpairs, block_width, leading_eigenpairs
-from dclust.algorithms.gathered import GatheredClusterer, Landmarks, Solution
+from dclust.algorithms.gathered import Landmarks, Solution
+from dclust.algorithms.gathered_clusterer import GatheredClusterer
 from dclust.algorithms.kmeans import KMeans
 from dclust.algorithms.metric_clusterer import symmetric_copy
 from dclust.algorithms.neighbours import pair_seconds, search_seconds
 from dclust.algorithms.parameters import ClusterCount, Count, Positive, Range, Seed
 from dclust.engine.blocks import Blocks
-from dclust.errors import InputError
+from dclust.errors import InputError, warnings_to
 from dclust.kernels.forest import numbered
 
 _EIGEN_TOL = 1e-3
@@ -121,7 +122,7 @@ class SpectralClustering(GatheredClusterer):
         labels = (
             _by_pivots(embedding)
             if self.assign_labels == "cluster_qr"
-            else self._by_means(embedding, weights, seed)
+            else by_means(embedding, weights, self.n_clusters, seed, self.n_init)
         )
         _, firsts, labels = np.unique(labels, return_index=True, return_inverse=True)
         if len(firsts) < self.n_clusters:
@@ -129,15 +130,14 @@ class SpectralClustering(GatheredClusterer):
         attributes = {"gamma_": gamma, "eigenvalues_": gaps[:count].clip(0), "converged_": converged}
         return Solution(numbered(firsts[labels]), attributes, tuple(warnings))
 
-    def _by_means(self, embedding: np.ndarray, weights: np.ndarray | None, seed: int) -> np.ndarray:
-        n_starts = _STARTS if isinstance(self.n_init, str) else self.n_init
-        model = QuietKMeans(self.n_clusters, n_init=n_starts, random_state=seed)
+
+def by_means(
+    embedding: np.ndarray, weights: np.ndarray | None, n_clusters: int, seed: int, n_init: Any = "auto"
+) -> np.ndarray:
+    """Labels from k-means. The caller warns of empty clusters, since on a worker that would reach nobody."""
+    model = KMeans(n_clusters, n_init=_STARTS if n_init == "auto" else n_init, random_state=seed)
+    with warnings_to(None):
         return model.fit(embedding, sample_weight=weights).labels_
-
-
-class QuietKMeans(KMeans):
-    def _warn_of_empty_clusters(self, members: Any) -> None:
-        """Left to `_solve`, since a warning on a worker would reach nobody."""
 
 
 def _embed(graph: Any, weights: np.ndarray | None, count: int, tol: float, seed: int) -> Eigenpairs:

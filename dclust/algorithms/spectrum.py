@@ -15,7 +15,7 @@ from dclust.algorithms.moments import FLOAT32_SQUARES, Moments
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
-from dclust.engine.scheduling import blas_threads, on_threads
+from dclust.engine.threads import blas_threads, on_threads
 from dclust.kernels.affine import Projection, project, projection
 from dclust.kernels.moments import sum_cross_products
 

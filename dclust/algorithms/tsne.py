@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from dclust.algorithms.gathered import Demand, GatheredTransformer, Landmarks, Solution
+from dclust.algorithms.demand import Demand
+from dclust.algorithms.gathered import GatheredTransformer, Landmarks, Solution
 from dclust.algorithms.neighbours import NeighbourIndex, Neighbours, nearest_neighbours, search_seconds
 from dclust.algorithms.parameters import Positive, Range, Seed, given_array
 from dclust.algorithms.tsne_descent import EXPLORATION_ITERATIONS, Descent, Method, iteration_seconds

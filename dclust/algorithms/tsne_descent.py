@@ -6,9 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dclust.algorithms.neighbours import thread_cuts
 from dclust.engine.context import current, local_threads
-from dclust.engine.scheduling import on_threads
+from dclust.engine.threads import on_threads, thread_cuts
 from dclust.kernels.tsne import attract, repel
 from dclust.kernels.vectors import (
     n_lanes,

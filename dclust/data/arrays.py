@@ -13,8 +13,8 @@ from dclust.data.table import Table
 from dclust.data.usable import usable_table
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks, Kept
-from dclust.engine.graphs import map_rows
 from dclust.engine.layout import Layout
+from dclust.engine.mapping import map_rows
 from dclust.errors import InputError
 from dclust.kernels.finite import all_finite
 

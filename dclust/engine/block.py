@@ -49,6 +49,13 @@ class Block:
         every = np.arange(self.layout.n_rows) if self.index is None else self.layout.positions(self.index)
         return every if self.valid is None else every[self.valid]
 
+    def weights_or_ones(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    def weighty(self) -> Self:
+        """Without the rows of weight zero."""
+        return self if self.weights is None else self.where(self.weights > 0)
+
     def with_rows(self, rows: np.ndarray) -> Self:
         return replace(self, rows=rows)
 

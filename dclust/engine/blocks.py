@@ -90,7 +90,7 @@ class Blocks:
     weighted: bool = False
     in_memory: bool = False  # runs on this process's threads and gives NumPy output
     kept: Kept = field(default_factory=Kept)
-    within: Span | None = None  # passes visit only these blocks; see `dclust.engine.graphs.in_parts`
+    within: Span | None = None  # passes visit only these blocks; see `dclust.engine.reducing.in_parts`
 
     @classmethod
     def from_reader(

@@ -8,10 +8,11 @@ from dclust.engine.block import Block, join
 from dclust.engine.blocks import Blocks
 from dclust.engine.builder import Builder, client_for
 from dclust.engine.context import current, resources
-from dclust.engine.graphs import inline_block, reduce_now
 from dclust.engine.holding import holding
+from dclust.engine.local import inline_block
 from dclust.engine.pairs import reduce_pairs
 from dclust.engine.passes import Fit, Pairs, Reduce, Request, Whole
+from dclust.engine.reducing import reduce_now
 
 T = TypeVar("T")
 

@@ -1,9 +1,15 @@
-"""How much stays in memory between passes, in plain arithmetic."""
+"""Keeping blocks in memory between passes. How many fit is plain arithmetic."""
 
-from dclust.engine.blocks import Blocks
-from dclust.engine.builder import client_for
+from dataclasses import replace
+
+from dclust.engine.blocks import Blocks, Kept
+from dclust.engine.builder import Builder, client_for
 from dclust.engine.context import PROCESS_BYTES, Reserve, Resources, current, resources
-from dclust.engine.graphs import keep_leading
+from dclust.engine.holding import released_later
+from dclust.engine.local import is_small, local_loaders
+from dclust.engine.merging import Span
+from dclust.engine.scheduling import start
+from dclust.engine.threads import on_threads
 from dclust.kernels.nearest import CACHE_FEATURE_BYTES, CACHE_ROW_BYTES
 
 # A running task holds stored chunks, their decoded rows, a prepared copy and its output.
@@ -43,3 +49,22 @@ def keep(blocks: Blocks) -> Blocks:
     if n_blocks == 0 or n_blocks < blocks.kept.n_blocks:
         return blocks
     return keep_leading(blocks, n_blocks, blocks.kept.n_bytes + n_blocks * kept_block_bytes(blocks))
+
+
+def keep_leading(blocks: Blocks, n_blocks: int, n_bytes: int) -> Blocks:
+    """Prepare the first blocks and hold them where the tasks run, until the result is dropped."""
+    is_quick = blocks.layout.n_blocks == 1 or is_small(blocks)
+    if is_quick and n_blocks == blocks.layout.n_blocks and (loaders := local_loaders(blocks)) is not None:
+        each = {Span(index, 1): [block] for index, block in enumerate(on_threads(next, loaders))}
+        return replace(blocks, kept=Kept(len(blocks.stages), each, n_bytes))
+    builder = Builder(blocks)
+    # Spans that an earlier stage keeps are reused whole, so that their blocks are not read again.
+    chosen = [span for span in blocks.kept.spans if span.start + span.size <= n_blocks]
+    chosen += builder.cut(sum(span.size for span in chosen), n_blocks)
+    tasks = builder.visit("read", list, chosen)
+    if builder.client:
+        held = released_later(start(*builder.finished(tasks), builder.client))
+    else:
+        held = builder.compute(tasks)
+    kept = Kept(len(blocks.stages), dict(zip(chosen, held, strict=True)), n_bytes, builder.client)
+    return replace(blocks, kept=kept)

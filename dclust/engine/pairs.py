@@ -11,9 +11,10 @@ from typing import Any
 
 from dclust.engine.block import Block
 from dclust.engine.builder import Builder
-from dclust.engine.graphs import inline_block
-from dclust.engine.merging import Span, fold
+from dclust.engine.local import inline_block
+from dclust.engine.merging import Span
 from dclust.engine.passes import Pairs
+from dclust.engine.reducing import summarise_each
 from dclust.engine.scheduling import start
 
 
@@ -47,5 +48,4 @@ def _assemble(assemble: Callable[[list[Any]], Any], *picked: list[Any]) -> Any:
 
 
 def _compare_each(compare: Callable[[Any, Block], Any], band: Any, blocks: Iterator[Block]) -> Any:
-    summaries = (compare(band, block) if len(block) else None for block in blocks)
-    return fold((Span(number, 1), summary) for number, summary in enumerate(summaries))
+    return summarise_each(lambda block: compare(band, block) if len(block) else None, blocks)

@@ -1,5 +1,6 @@
 """Random samples of rows. A draw depends on the seed and the row's position, never on the blocks."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -13,6 +14,7 @@ from dclust.kernels.random import uniform_at
 
 # Samples are gathered where the driver runs. The cap is fixed so that memory changes no result.
 MAX_SAMPLE_BYTES = 128 * 2**20
+GROWTH = 4
 _MOST_SMALL_PARTS = 16
 _SMALL_BYTES = 2**20
 
@@ -54,6 +56,12 @@ class Sample:
         needed = self.draws / self.rates
         factor = np.partition(needed, size)[size]
         return self.take(np.flatnonzero(needed < factor), factor)
+
+    def growing_from(self, size: int) -> Iterator[Self]:
+        """Ever larger parts, beyond one of `size` rows. The last is the whole sample."""
+        while size < len(self):
+            size = size * GROWTH if 2 * GROWTH * size < len(self) else len(self)
+            yield self.thinned(size)
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
@@ -112,6 +120,5 @@ def draw_sample(blocks: Blocks, size: int, seed: int, enough: float = np.inf) ->
 
 
 def _sample(rate: float, seed: int, block: Block) -> tuple[Drawn, int]:
-    if block.weights is not None:
-        block = block.where(block.weights > 0)
+    block = block.weighty()
     return sample_block(block, rate, seed), len(block)

@@ -1,25 +1,20 @@
 """Hands a graph to Dask: to the threaded scheduler, or to a cluster."""
 
 import asyncio
-import os
-import threading
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from concurrent.futures import wait
+from typing import TYPE_CHECKING, Any, cast
 
 from dask import threaded
-from threadpoolctl import ThreadpoolController
 
 from dclust.engine.context import Observer, local_threads
+from dclust.engine.threads import (
+    blas_threads,
+)
 
 if TYPE_CHECKING:
     from distributed import Client
 
-T = TypeVar("T")
 Graph = dict[Any, Any]
 
 _POLL_SECONDS = 0.25
@@ -52,38 +47,6 @@ def start(graph: Graph, keys: list[Any], client: "Client") -> list[Any]:
         return list(client.get(graph, keys, sync=False))
 
 
-def on_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """`map` on this process's threads, for independent calls too brief to repay a graph."""
-    numbered = list(enumerate(items))
-    n_helpers = min(len(numbered), local_threads()) - 1
-    if n_helpers < 1:
-        return [function(item) for _, item in numbered]
-    waiting, results = iter(numbered), {}
-
-    def work() -> None:
-        try:
-            for number, item in waiting:
-                results[number] = function(item)
-        finally:
-            deque(waiting, 0)  # after a failure, leaves the others nothing to start
-
-    with blas_threads(1):
-        helpers = [_helper_threads(os.getpid(), local_threads()).submit(work) for _ in range(n_helpers)]
-        try:
-            work()
-        finally:
-            # One that has not begun may be queued behind this very call.
-            for helper in [helper for helper in helpers if not helper.cancel()]:
-                helper.result()
-    return [results[number] for number, _ in numbered]
-
-
-@cache
-def _helper_threads(process_id: int, n_threads: int) -> ThreadPoolExecutor:
-    """Keyed by process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(n_threads - 1, "dclust")
-
-
 def _compute_here(graph: Graph, keys: list[Any], observer: Observer) -> list[Any]:
     def after_task(key: Any, result: Any, graph: Graph, state: dict[str, Any], worker: Any) -> None:
         done = len(state["finished"])
@@ -92,20 +55,3 @@ def _compute_here(graph: Graph, keys: list[Any], observer: Observer) -> list[Any
     with blas_threads(1):
         callbacks = [(None, None, None, after_task, None)]
         return list(threaded.get(graph, keys, num_workers=local_threads(), callbacks=callbacks))
-
-
-_blas_lock = threading.Lock()
-_blas_limits: list[Any] = []
-_thread_pools = cache(ThreadpoolController)
-
-
-@contextmanager
-def blas_threads(count: int) -> Iterator[None]:
-    # The limit is process-wide. A shared stack makes the last pass to end restore the user's setting.
-    with _blas_lock:
-        _blas_limits.append(_thread_pools().limit(limits=count, user_api="blas"))
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            _blas_limits.pop().restore_original_limits()

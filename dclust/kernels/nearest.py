@@ -105,7 +105,3 @@ class Centres:
             else:
                 self._search = TileSearch(self.points, self._frame, self._moved)
         return self._search
-
-
-def nearest(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return Centres(points, rows.dtype).labels(rows)

@@ -15,7 +15,7 @@ import numpy as np
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, pairs
-from dclust.engine.scheduling import on_threads
+from dclust.engine.threads import on_threads
 from dclust.kernels.pairwise import squared_distances
 from dclust.kernels.random import uniform_at
 from dclust.kernels.silhouette import Band, Sums, distance_sums, pack_band

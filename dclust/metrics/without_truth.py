@@ -12,7 +12,7 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.builder import client_for
 from dclust.engine.context import resources, using
 from dclust.engine.driver import drive
-from dclust.engine.graphs import map_rows
+from dclust.engine.mapping import map_rows
 from dclust.engine.memory import keep
 from dclust.engine.passes import reduce
 from dclust.errors import InputError, warn

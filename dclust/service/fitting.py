@@ -16,7 +16,7 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.builder import client_for
 from dclust.engine.context import resources
 from dclust.engine.driver import drive
-from dclust.engine.graphs import map_rows
+from dclust.engine.mapping import map_rows
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, together
 from dclust.service.model import Model, rows_output

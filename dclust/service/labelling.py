@@ -10,9 +10,9 @@ import numpy as np
 from dclust.data.writing import ResultWriter
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
-from dclust.engine.graphs import in_parts
 from dclust.engine.merging import Span, fold, push
 from dclust.engine.passes import Fit, reduce
+from dclust.engine.reducing import in_parts
 from dclust.errors import InputError
 from dclust.service.fitting import Fitted
 from dclust.service.model import Model, rows_output

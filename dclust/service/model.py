@@ -16,7 +16,7 @@ from dclust.data.usable import table_for_model
 from dclust.data.writing import put_array
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
-from dclust.engine.graphs import map_rows
+from dclust.engine.mapping import map_rows
 from dclust.errors import InputError
 from dclust.kernels.direct import distances_to
 from dclust.kernels.norms import unit_rows

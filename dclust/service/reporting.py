@@ -11,7 +11,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from dclust.data.storage import Location, join
-from dclust.engine.scheduling import blas_threads
+from dclust.engine.threads import blas_threads
 from dclust.errors import InputError
 from dclust.report.sketch import Sketch
 from dclust.service.codec import decode, encode

@@ -8,7 +8,8 @@ from scipy.spatial.distance import cdist
 
 from dclust import DclustWarning, InputError, Table
 from dclust.algorithms.demand import Demand
-from dclust.algorithms.gathered import GatheredClusterer, GatheredTransformer, Landmarks, Solution
+from dclust.algorithms.gathered import GatheredTransformer, Landmarks, Solution
+from dclust.algorithms.gathered_clusterer import GatheredClusterer
 from dclust.data.arrays import as_table
 from dclust.engine.context import using
 

@@ -15,9 +15,8 @@ from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.context import PROCESS_BYTES, Reserve, using
 from dclust.engine.driver import drive
-from dclust.engine.graphs import keep_leading
 from dclust.engine.layout import Layout
-from dclust.engine.memory import keep
+from dclust.engine.memory import keep, keep_leading
 from dclust.engine.merging import shared_out
 from dclust.engine.passes import reduce
 

@@ -12,13 +12,13 @@ from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.context import PROCESS_BYTES, Observer, using
 from dclust.engine.driver import drive
-from dclust.engine.graphs import map_rows
 from dclust.engine.layout import Layout
+from dclust.engine.mapping import map_rows
 from dclust.engine.memory import keep
 from dclust.engine.merging import Span, fold, spans
 from dclust.engine.passes import count_rows, reduce, run_whole, together
 from dclust.engine.sampling import draw_sample
-from dclust.engine.scheduling import on_threads
+from dclust.engine.threads import on_threads
 
 ROWS = np.random.default_rng(0).normal(size=(90_000, 8))
 column_sums = partial(np.sum, axis=0)

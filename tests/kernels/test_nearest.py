@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from dclust.kernels.cluster_sums import cluster_sums
 from dclust.kernels.merge_closest import merge_closest
-from dclust.kernels.nearest import Centres, nearest
+from dclust.kernels.nearest import Centres
 
 NARROW = st.tuples(st.integers(1, 40), st.integers(1, 70))
 WIDE = st.tuples(st.integers(64, 100), st.integers(512, 900)) | st.tuples(
@@ -59,7 +59,9 @@ def test_bounds_from_other_centres_are_not_trusted():
     first = Centres(points[0], rows.dtype)
     first.labels(rows, cache)
     skipped_one = first.moved_to(points[1]).moved_to(points[1] + 1e-3)
-    np.testing.assert_array_equal(skipped_one.labels(rows, cache), nearest(rows, points[1] + 1e-3))
+    np.testing.assert_array_equal(
+        skipped_one.labels(rows, cache), Centres(points[1] + 1e-3, rows.dtype).labels(rows)
+    )
 
 
 @given(n_features=st.integers(1, 30), weighted=st.booleans())

@@ -9,8 +9,8 @@ import sklearn.metrics as oracle
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
-from dclust.engine.graphs import map_rows
 from dclust.engine.layout import Layout
+from dclust.engine.mapping import map_rows
 from dclust.engine.passes import reduce, together
 from dclust.metrics import silhouette_samples
 from dclust.metrics.scoring import METRICS, Scoring

@@ -1,0 +1,49 @@
+"""Per-row output: at once for input in memory, else as a lazy Dask array."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+from dask.task_spec import Task, TaskRef
+
+from dclust.engine.block import Block, Output
+from dclust.engine.blocks import Blocks, Kept
+from dclust.engine.builder import Builder, identity
+from dclust.engine.local import inline_block
+from dclust.engine.merging import spans
+from dclust.engine.reducing import reduce_now
+
+
+def map_rows(blocks: Blocks, output: Output) -> Any:
+    """An output shaped like the row dimensions: a NumPy array for in-memory input, else a Dask array."""
+    layout = blocks.layout
+    if blocks.in_memory:
+        if (only := inline_block(blocks)) is not None:
+            return output.on_grid(only)
+        result = np.empty(layout.shape + output.row_shape, output.dtype)
+        reduce_now(blocks, "map", partial(_store, output, result))
+        return result
+
+    from dask.array import Array
+
+    # A lazy result outlives the fit and its cluster, so it reads the store afresh.
+    builder = Builder(replace(blocks, kept=Kept()), lazy=True)
+    tasks = builder.visit("map", partial(_on_grid, output), list(spans(0, layout.n_blocks, 1)))
+    graph, keys = builder.finished(tasks)
+    name = f"rows-{uuid4().hex}"
+    for index, key in enumerate(keys):
+        cell = (name, *layout.cell(index), *(0,) * len(output.row_shape))
+        graph[cell] = Task(cell, identity, TaskRef(key))
+    chunks = layout.chunks + tuple((size,) for size in output.row_shape)
+    return Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), output.dtype))
+
+
+def _store(output: Output, result: np.ndarray, block: Block) -> None:
+    output.store(block, result[... if block.index is None else block.layout.region(block.index)])
+
+
+def _on_grid(output: Output, blocks: Iterator[Block]) -> np.ndarray:
+    return output.on_grid(next(blocks))
