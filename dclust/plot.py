@@ -13,25 +13,26 @@ from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
 from dclust.data.arrays import as_table
-from dclust.engine.block import NOISE, Block, Output
+from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
 from dclust.engine.passes import Fit, reduce, together
 from dclust.errors import InputError
-from dclust.metrics.contingency import Contingency, contingency_of
+from dclust.metrics.contingency import Contingency
 from dclust.metrics.dispersion import dispersion_of
-from dclust.metrics.inputs import labelled_blocks, paired_blocks
+from dclust.metrics.inputs import labelled_blocks
 from dclust.metrics.labels import codes_among, labelled_rows
 from dclust.metrics.scoring import Scoring
 from dclust.metrics.silhouette import check_distance
+from dclust.metrics.with_truth import cross_table
 from dclust.report import curve_figures as curves
 from dclust.report import spatial_figures as spatial
 from dclust.report import verdict
 from dclust.report.cloud import Cloud
-from dclust.report.colours import colours
+from dclust.report.colours import are_ids, colours, ids_of
 from dclust.report.maps import MapPlan
 from dclust.report.sampling import RowSample, sample_of, sample_size
-from dclust.report.tables import Agreement, Portraits, deviations_within, loadings_table
+from dclust.report.tables import Agreement, Portraits, cluster_name, deviations_within, loadings_table
 
 if TYPE_CHECKING:
     from dclust.algorithms.choose_k import Choice
@@ -43,6 +44,8 @@ __all__ = [
     *("step_times", "trend", "u_matrix"),
 ]
 
+_MAP_LABELS = "A map needs labels that are whole numbers below 2**31."
+
 
 def sizes(labels: Any, *, ax: Axes | None = None) -> Axes:
     """The rows in each cluster, from labels or from a run's `cluster_sizes`."""
@@ -51,15 +54,14 @@ def sizes(labels: Any, *, ax: Axes | None = None) -> Axes:
     else:
         table = _contingency(labels, labels)
         ids, counts = table.clusters, table.cluster_sizes.tolist()
-    names = ["noise" if cluster == NOISE else cluster for cluster in ids.tolist()]
-    return _on(ax, curves.bars, names, counts, "Rows", colours(_ids(ids)))
+    return _on(ax, curves.bars, list(map(cluster_name, ids.tolist())), counts, "Rows", colours(ids_of(ids)))
 
 
 def centres(X: Any, labels: Any, *, ax: Axes | None = None) -> Axes:
     """Each cluster's mean in the features that part the clusters best, shaded by how unusual it is."""
     blocks = labelled_blocks(X, labels)
-    fits: list[Fit[Any]] = [reduce(blocks, partial(dispersion_of, "labels")), _sampling(blocks)]
-    found, sample = drive(together(fits))
+    fits: list[Fit[Any]] = [_sampling(blocks), reduce(blocks, partial(dispersion_of, "labels"))]
+    sample, found = drive(together(fits))
     places = codes_among(found.labels, sample["labels"])
     within = deviations_within(sample["rows"], places, found.means)
     names = _feature_names(X)
@@ -74,7 +76,7 @@ def scatter(X: Any, labels: Any = None, *, ax: Axes | None = None) -> Axes:
 
 def ellipses(mixture: Any, X: Any, *, ax: Axes | None = None) -> Axes:
     """The scatter of `X`, with each Gaussian of a fitted mixture out to two standard deviations."""
-    cloud = _cloud(X, mixture.predict(X))
+    cloud = _cloud(X, _fitted(mixture, "covariances_").predict(X))
     ids = np.arange(len(mixture.weights_))
     return _on(_on(ax, spatial.scatter, cloud), spatial.ellipses, cloud, mixture, ids)
 
@@ -88,9 +90,11 @@ def label_map(labels: Any, *, ax: Axes | None = None) -> Axes:
     if sum(size > 1 for size in np.shape(labels)) < 2:
         raise InputError(f"A map needs labels on a grid; these have shape {np.shape(labels)}.")
     grid = labels if isinstance(labels, xarray.DataArray) else xarray.DataArray(labels)
+    if grid.dtype.kind not in "biuf":
+        raise InputError(_MAP_LABELS)
     table = open_table(grid.rename("labels"), features=[])
     plan: Any = MapPlan.over(table.grid)
-    tiles = drive(reduce(table.blocks.with_column("labels", Output(_first_feature, np.int32)), plan.tiles_of))
+    tiles = drive(reduce(table.blocks.with_column("labels", Output(_whole_numbers, np.int32)), plan.tiles_of))
     return _on(ax, spatial.label_map, plan.assembled(tiles, table.grid))
 
 
@@ -103,6 +107,8 @@ def loadings(pca: Any, names: Sequence[str] | None = None, *, ax: Axes | None = 
     """The weight of the most important features in the first components."""
     components = _fitted(pca, "components_").components_
     names = getattr(pca, "feature_names_in_", None) if names is None else names
+    if names is not None and len(names) != components.shape[1]:
+        raise InputError(f"There are {len(names):,} names, but {components.shape[1]:,} features.")
     return _on(ax, spatial.shaded, loadings_table(components, names))
 
 
@@ -128,6 +134,8 @@ def silhouette(X: Any, labels: Any, metric: str = "euclidean", *, ax: Axes | Non
 def dendrogram(model: Any, names: Sequence[Any] | None = None, *, ax: Axes | None = None) -> Axes:
     """The tree of an `AgglomerativeClustering`. Up to 60 leaves are shown one by one, with their `names`."""
     tree = _fitted(model, "linkage_matrix_").linkage_matrix_
+    if not len(tree):
+        raise InputError("A dendrogram needs at least two rows.")
     if names is not None and len(names) != len(tree) + 1:
         raise InputError(f"There are {len(names):,} names, but the tree has {len(tree) + 1:,} leaves.")
     return _on(ax, spatial.dendrogram, tree, model.point_values_, None if names is None else list(names))
@@ -181,19 +189,15 @@ def _fitted(model: Any, *attributes: str) -> Any:
     return model
 
 
-def _ids(labels: np.ndarray) -> np.ndarray:
-    return labels if labels.dtype.kind in "iu" else np.arange(len(labels))
-
-
 def _contingency(labels_true: Any, labels_pred: Any) -> Contingency:
-    blocks = paired_blocks(labels_true, labels_pred)
-    if not (table := blocks and drive(reduce(blocks, partial(contingency_of, "labels_true", "labels_pred")))):
-        raise InputError("No row has a label.")
+    if not (table := cross_table(labels_true, labels_pred)).n_rows:
+        raise InputError("There are no labels to draw.")
     return table
 
 
 def _sampling(blocks: Blocks) -> Fit[dict[str, np.ndarray]]:
-    if (sample := (yield from reduce(blocks, partial(_sample, sample_size(blocks.row_bytes))))) is None:
+    sample = yield from reduce(blocks, partial(_sample, sample_size(blocks.row_bytes)), include_empty=True)
+    if sample is None:
         raise InputError("No row has a label: every one is -2 or has a missing value.")
     return sample.columns
 
@@ -215,8 +219,11 @@ def _cloud(X: Any, labels: Any) -> Cloud:
     if labels is None:
         return cloud
     found = sample["labels"]
-    return replace(cloud, labels=found) if found.dtype.kind in "iu" else cloud.by_class(found)
+    return replace(cloud, labels=ids_of(found)) if are_ids(found) else cloud.by_class(found)
 
 
-def _first_feature(block: Block) -> np.ndarray:
-    return block.rows[:, 0]
+def _whole_numbers(block: Block) -> np.ndarray:
+    labels = block.rows[:, 0]
+    if not are_ids(labels) or (np.abs(labels) >= 2**31).any():
+        raise InputError(_MAP_LABELS)
+    return labels

@@ -34,6 +34,17 @@ def colours(ids: Any) -> np.ndarray:
     return found[places.reshape(ids.shape)]
 
 
+def ids_of(labels: Any) -> np.ndarray:
+    """Whole numbers are cluster ids as they stand. Other labels are numbered in order."""
+    labels = np.asarray(labels)
+    return labels.astype(np.int64) if are_ids(labels) else np.unique(labels, return_inverse=True)[1]
+
+
+def are_ids(labels: np.ndarray) -> bool:
+    """Labels that xarray has masked are floats."""
+    return labels.dtype.kind in "iu" or (labels.dtype.kind == "f" and bool((labels % 1 == 0).all()))
+
+
 def shades(values: np.ndarray) -> np.ndarray:
     """RGB from blue at -1 through white to orange at 1, all light enough to write on."""
     values = np.clip(np.nan_to_num(values), -1, 1)[..., None]

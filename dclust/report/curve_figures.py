@@ -10,9 +10,9 @@ from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from dclust.engine.block import NOISE
-from dclust.report.colours import ACCENT, FAINT, INK, colours
+from dclust.report.colours import ACCENT, FAINT, INK, colours, ids_of
 from dclust.report.spatial_figures import name_axes, name_ticks
-from dclust.report.tables import largest
+from dclust.report.tables import cluster_name, largest
 from dclust.report.wording import counted, percent
 
 if TYPE_CHECKING:
@@ -77,7 +77,8 @@ def convergence(ax: Axes, name: str, values: Sequence[float]) -> None:
 
 def silhouettes(ax: Axes, profile: Sequence[Mapping[str, Any]], score: float) -> None:
     """A band for each of the largest clusters, as thick as it is large, with its best rows at the top."""
-    shown = [profile[at] for at in largest(np.array([each["size"] for each in profile]), _MOST_BANDS)]
+    places = largest(np.array([each["size"] for each in profile]), _MOST_BANDS)
+    shown, ids = [profile[at] for at in places], ids_of([each["label"] for each in profile])[places]
     heights = np.array([each["size"] for each in shown], float)
     heights = np.maximum(heights / heights.sum(), 0.04)
     tops, outlines = np.cumsum(heights + 0.012) - heights, []
@@ -85,13 +86,12 @@ def silhouettes(ax: Axes, profile: Sequence[Mapping[str, Any]], score: float) ->
         values = each["quantiles"][::-1]
         edge = zip(values, top + np.linspace(0, height, len(values)), strict=True)
         outlines.append([(0, top), *edge, (0, top + height)])
-    ids = [each["label"] for each in shown]
     ax.add_collection(PolyCollection(outlines, facecolors=colours(ids)))
     ax.axvline(score, color=INK, ls="--", lw=1)
     ax.autoscale_view()
     ax.set_ylim(tops[-1] + heights[-1] + 0.012, 0)
     ax.locator_params("x", nbins=6)
-    name_ticks(ax.yaxis, tops + heights / 2, ["noise" if at == NOISE else at for at in ids], size="small")
+    name_ticks(ax.yaxis, tops + heights / 2, [cluster_name(each["label"]) for each in shown], size="small")
     name_axes(ax, f"Silhouette (dashed: the mean, {score:.2f})", "Cluster")
 
 

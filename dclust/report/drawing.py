@@ -79,12 +79,10 @@ def _drawn(
 def overview(run: "Run", model: "Model", sketch: Sketch) -> Iterator[Drawn]:
     if found := sketch.label_map:
         ratio = abs(np.ptp(found.extent[2:]) / np.ptp(found.extent[:2]))
-        caption = (f"At {found.note}. " if found.note else "") + "Blank cells have no label." * bool(
-            run.n_missing_rows
-        )
-        yield _drawn(
-            "Map", caption, partial(spatial.label_map, found=found), np.clip(0.6 + 4.2 * ratio, 2.4, 5.5)
-        )
+        height = np.clip(0.6 + 4.2 * ratio, 2.4, 5.5)
+        caption = f"At {found.note}. " if found.note else ""
+        caption += "Blank cells have no label." * bool(run.n_missing_rows)
+        yield _drawn("Map", caption, partial(spatial.label_map, found=found), height)
     if cloud := sketch.cloud:
         last, count = model.steps[-1], len(cloud.points)
         caption = f"{'All' if count == run.n_valid_rows else 'A random'} {count:,} rows"
@@ -122,17 +120,17 @@ def details(run: "Run", model: "Model", sketch: Sketch) -> Iterator[Drawn]:
     if sketch.silhouettes:
         draw = partial(curves.silhouettes, profile=sketch.silhouettes, score=run.metrics["silhouette"] or 0)
         yield _drawn("Silhouette profile", "Rows below zero are nearer to another cluster.", draw, 4)
-    if len(tree := getattr(last, "linkage_matrix_", ())):
+    if len(tree := getattr(last, "linkage_matrix_", np.empty(0))):
+        # The leaves of a saved model are the rows of its own run.
         names = sketch.row_names if len(sketch.row_names) == len(tree) + 1 and run.job["step"] else None
         labels = model.cluster_ids[last.point_values_]
         n_ends = len(labels) if len(labels) <= spatial.MOST_LEAVES else spatial.MOST_BRANCHES
         caption = "Each colour is a cluster." + " The leaves are landmarks." * last.approximate_
-        draw = partial(spatial.dendrogram, tree=last.linkage_matrix_, labels=labels, names=names)
+        draw = partial(spatial.dendrogram, tree=tree, labels=labels, names=names)
         yield _drawn("Dendrogram", caption, draw, max(3, 0.7 + 0.15 * n_ends))
     if hasattr(last, "u_matrix_"):
-        yield _drawn(
-            "U-matrix", "Dark ridges part groups of similar units.", partial(spatial.u_matrix, som=last)
-        )
+        caption = "Dark ridges part groups of similar units."
+        yield _drawn("U-matrix", caption, partial(spatial.u_matrix, som=last))
     name, values = curves.history_of(last)
     # After a search on samples there is next to nothing left to gain, and a curve would magnify it.
     if len(values) > 2 and np.ptp(values) > 1e-3 * abs(values[-1]):

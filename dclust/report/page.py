@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from dclust.service.model import Model
     from dclust.service.record import Run
 
-_MOST_LISTED = 1000
+_FEW_LISTED, _MOST_LISTED = 10, 1000  # of many clusters: at first, and when the list is opened
 
 
 class Listed(NamedTuple):
@@ -41,16 +41,15 @@ def page(run: "Run", model: "Model", sketch: Sketch, earlier: Sequence["Run"]) -
             "trend": list(drawing.trend([*reversed(earlier), run])),
             "thumbnails": drawing.thumbnails(sketch.pictures),
         }
+    clusters = _listed(run, sketch)
     return PAGE.render(
         run=run,
         runs=[run, *earlier],
         sketch=sketch,
         steps=list(map(wording.step_in_words, run.steps)),
-        tiles=list(
-            filter(None, [verdict.change(run, previous), *verdict.tiles(run, previous, sketch.estimates)])
-        ),
-        clusters=_listed(run, sketch),
-        n_open=verdict.MOST_AT_A_GLANCE + 1 if (run.n_clusters or 0) <= verdict.MOST_AT_A_GLANCE else 10,
+        tiles=verdict.tiles(run, previous, sketch.estimates),
+        clusters=clusters,
+        n_open=len(clusters) if (run.n_clusters or 0) <= verdict.MOST_AT_A_GLANCE else _FEW_LISTED,
         loadings=_loadings(model),
         best=_best_scores(run),
         times=verdict.step_times(run),

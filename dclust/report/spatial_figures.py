@@ -12,7 +12,7 @@ from dclust.engine.block import NOISE
 from dclust.report.cloud import Cloud
 from dclust.report.colours import ACCENT, FAINT, INK, colours, shades
 from dclust.report.maps import LabelMap
-from dclust.report.tables import Shaded, largest
+from dclust.report.tables import Shaded, cluster_name, largest
 from dclust.report.wording import counted, shortened
 
 MOST_LEAVES, MOST_BRANCHES = 60, 24
@@ -73,18 +73,9 @@ def _tag_clusters(ax: Axes, points: np.ndarray, labels: np.ndarray, names: list[
             if not ((abs(taken[:, 0] - x) < taken[:, 2] + reach) & (abs(taken[:, 1] - y) < 0.07)).any():
                 taken = np.vstack([taken, (x, y, reach)])
                 box = {"boxstyle": "round,pad=0.22", "fc": "white", "ec": colours(cluster), "lw": 1.4}
-                style: Any = {
-                    "parse_math": False,
-                    "in_layout": False,
-                    "ha": "center",
-                    "va": "center",
-                    "size": "small",
-                    "color": INK,
-                    "bbox": box,
-                }
-                ax.annotate(
-                    text, (x * spans[0], y * spans[1]), (0, lift), textcoords="offset points", **style
-                )
+                tag = ax.annotate(text, (x * spans[0], y * spans[1]), (0, lift), textcoords="offset points")
+                tag.set(ha="center", va="center", size="small", color=INK, bbox=box)
+                tag.set(parse_math=False, in_layout=False)
                 break
 
 
@@ -158,6 +149,8 @@ def u_matrix(ax: Axes, som: Any) -> None:
         corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
     outlines = list(som.unit_positions_[:, None, ::-1] + corners)
     cells = PolyCollection(outlines, array=som.u_matrix_.ravel(), cmap="bone_r", ec="face", rasterized=True)
+    lowest, highest = som.u_matrix_.min(), som.u_matrix_.max()
+    cells.set_clim(lowest - 0.1 * (highest - lowest), highest)  # no unit is as white as the page
     ax.add_collection(cells)
     ax.autoscale(tight=True)
     ax.invert_yaxis()
@@ -172,5 +165,5 @@ def shaded(ax: Axes, table: Shaded) -> None:
         for column, text in enumerate(cells):
             ax.text(column, row, text, ha="center", va="center", size="x-small", color=INK)
     name_ticks(ax.xaxis, range(len(table.columns)), table.columns, rotation=40, ha="right")
-    name_ticks(ax.yaxis, range(len(table.rows)), table.rows)
+    name_ticks(ax.yaxis, range(len(table.rows)), list(map(cluster_name, table.rows)))
     name_axes(ax, "", table.corner)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dclust.engine.block import NOISE
 from dclust.metrics.contingency import Contingency
 from dclust.report.wording import class_name, measure
 
@@ -30,6 +31,10 @@ class Trait(NamedTuple):
     usual: str
     unit: str
     is_high: bool
+
+
+def cluster_name(label: Any) -> str:
+    return "noise" if label == NOISE else class_name(label)
 
 
 def largest(values: np.ndarray, count: int) -> np.ndarray:

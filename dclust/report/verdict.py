@@ -51,7 +51,7 @@ class Tile(NamedTuple):
 
 
 def metric_title(name: str) -> str:
-    return _METRICS[name][0] if name in _METRICS else name
+    return _METRICS[name][0]
 
 
 def score(value: float | None) -> str:
@@ -59,7 +59,7 @@ def score(value: float | None) -> str:
 
 
 def _metric_tile(name: str, value: float, shown: str, note: str) -> Tile:
-    title, meaning = _METRICS.get(name, (name, ""))
+    title, meaning = _METRICS[name]
     if isinstance(meaning, str):
         return Tile(title, shown, meaning, note=note)
     tone, words = next((tone, words) for least, tone, words in meaning if value >= least)
@@ -67,6 +67,11 @@ def _metric_tile(name: str, value: float, shown: str, note: str) -> Tile:
 
 
 def tiles(run: "Run", previous: "Run | None", estimates: Mapping[str, float]) -> list[Tile]:
+    change, scores = _change(run, previous), _scores(run, previous, estimates)
+    return [change, *scores] if change else scores
+
+
+def _scores(run: "Run", previous: "Run | None", estimates: Mapping[str, float]) -> list[Tile]:
     found = []
     for name, value in run.metrics.items():
         details, before = run.metric_details.get(name, {}), previous.metrics.get(name) if previous else None
@@ -85,18 +90,12 @@ def tiles(run: "Run", previous: "Run | None", estimates: Mapping[str, float]) ->
         found.append(Tile("Sizes", counted(sizes[len(sizes) // 2], "row"), words))
     if (share := run.outlier_share) is not None:
         words = "of the rows are far from their centre. In training, 1% were."
-        found.append(
-            Tile(
-                "Outliers",
-                percent(share),
-                words,
-                "good" if share < 0.03 else "fair" if share < 0.1 else "poor",
-            )
-        )
+        tone = "good" if share < 0.03 else "fair" if share < 0.1 else "poor"
+        found.append(Tile("Outliers", percent(share), words, tone))
     return found
 
 
-def change(run: "Run", previous: "Run | None") -> Tile | None:
+def _change(run: "Run", previous: "Run | None") -> Tile | None:
     """None for the first run."""
     title, notes = "Since the last run", []
     if previous is not None:

@@ -65,7 +65,8 @@ def step_in_words(step: dict[str, Any]) -> str:
         notes.append(
             f"{counted(step['n_components'], 'component')}, {step['explained_variance']:.0%} of variance"
         )
-    notes += ["not converged"] * (step.get("converged") is False) + ["approximate"] * step.get(
-        "approximate", False
-    )
+    if step.get("converged") is False:
+        notes.append("not converged")
+    if step.get("approximate"):
+        notes.append("approximate")
     return step["use"] + (f" ({'; '.join(notes)})" if notes else "")

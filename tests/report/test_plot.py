@@ -15,7 +15,9 @@ from dclust import plot
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
 from dclust.engine.passes import reduce
+from dclust.metrics.names import METRICS
 from dclust.report.sampling import sample_of
+from dclust.report.verdict import metric_title
 from dclust.report.wording import measure, percent
 
 X, BLOB = make_blobs([150, 100, 50], n_features=4, random_state=0)
@@ -147,6 +149,48 @@ def test_silhouette(ax):
     assert ax.lines[0].get_xdata()[0] == pytest.approx(silhouette_score(X, BLOB))
 
 
+@pytest.mark.parametrize(
+    ("labels", "names", "ids"),
+    [
+        (np.array(["c", "a", "b"])[BLOB], ["c", "a", "b"], [2, 0, 1]),
+        (np.array([7.0, -1, 3])[BLOB], ["7", "noise", "3"], [7, -1, 3]),
+        (np.array([0.7, 0.1, 0.5])[BLOB], ["0.7", "0.1", "0.5"], [2, 0, 1]),
+    ],
+)
+def test_labels_of_any_kind_have_one_name_and_colour_in_every_figure(labels, names, ids):
+    bands, bars, means, counts, points = Figure().subplots(5)
+    expected = plot.colours(ids)
+    assert ticks(plot.silhouette(X, labels, ax=bands).yaxis) == names
+    np.testing.assert_array_equal(bands.collections[0].get_facecolors(), expected)
+    found = dict(zip(ticks(plot.sizes(labels, ax=bars).yaxis), bars.patches, strict=True))
+    np.testing.assert_array_equal([found[name].get_facecolor() for name in names], expected)
+    assert ticks(plot.centres(X, labels, ax=means).yaxis) == [*names, "All"]
+    assert ticks(plot.contingency(BLOB, labels, ax=counts).yaxis) == names
+    dots = plot.scatter(X[:, :2], labels, ax=points).collections[0]
+    by_position = dots.get_facecolors()[dots.get_offsets()[:, 0].argsort(), :3]
+    np.testing.assert_array_equal(by_position, expected[BLOB[X[:, 0].argsort()], :3])
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda: plot.label_map(np.full((3, 3), 0.5)), "whole numbers"),
+        (lambda: plot.label_map(np.full((3, 3), 2**40)), "whole numbers"),
+        (lambda: plot.label_map(np.full((3, 3), "a")), "whole numbers"),
+        (lambda: plot.scatter(X, np.full(300, -2)), "every one is -2"),
+        (lambda: plot.centres(X, np.full(300, -2)), "every one is -2"),
+        (lambda: plot.sizes([-2, -2]), "each is -2"),
+        (lambda: plot.sizes([]), "no labels"),
+        (lambda: plot.ellipses(dclust.KMeans(2).fit(X), X), "KMeans lacks"),
+        (lambda: plot.loadings(dclust.PCA(2).fit(X), ["a"]), "1 names, but 4 features"),
+        (lambda: plot.dendrogram(dclust.AgglomerativeClustering(1).fit(X[:1])), "two rows"),
+    ],
+)
+def test_what_cannot_be_drawn_is_named(draw, message):
+    with pytest.raises(dclust.InputError, match=message):
+        draw()
+
+
 @pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
 def test_ellipses_lie_two_deviations_out(ax, kind):
     mixture = dclust.GaussianMixture(3, covariance_type=kind, random_state=0).fit(X[:, :2])
@@ -183,6 +227,10 @@ def test_u_matrix(ax):
 )
 def test_a_measure_has_the_digits_that_tell_clusters_apart(value, spread, text):
     assert measure(value, spread) == text
+
+
+def test_every_metric_has_a_title():
+    assert len(set(map(metric_title, METRICS))) == len(METRICS)
 
 
 def test_a_share_is_never_rounded_to_none_or_all():
