@@ -17,8 +17,11 @@ from dclust.engine.layout import Layout
 from dclust.engine.mapping import map_rows
 from dclust.errors import InputError
 from dclust.kernels.finite import all_finite
+from dclust.kernels.interleave import interleave
 
 _ORIGIN = "_dclust_rows"
+_INTERLEAVED = ("f4", "f8", "i1", "i2", "u1", "u2")
+_INTERLEAVED_VALUES = 2**16  # fewer do not repay loading the kernel
 
 
 def is_in_memory(X: Any) -> bool:
@@ -128,7 +131,7 @@ def with_weights(table: Table, weights: Any) -> Table:
 def _finite_block(layout: Layout, dtype: np.dtype, index: int, piece: np.ndarray) -> Block:
     if isinstance(piece, np.ma.MaskedArray):
         piece = np.ma.filled(piece.astype(dtype), np.nan)
-    rows = np.ascontiguousarray(piece, dtype)
+    rows = _in_row_order(piece, dtype)
     if piece.dtype.kind == "f" and not all_finite(rows.reshape(-1)):
         row = layout.region(index)[0].start + int(np.argmin(np.isfinite(rows).all(axis=1)))
         raise InputError(
@@ -136,6 +139,16 @@ def _finite_block(layout: Layout, dtype: np.dtype, index: int, piece: np.ndarray
             "Open it with dclust.open_table to leave such rows out."
         )
     return Block(layout, index, rows)
+
+
+def _in_row_order(piece: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Data frames and Fortran arrays lie by columns, which NumPy is slow to transpose."""
+    by_columns = piece.strides[0] == piece.itemsize and piece.flags.aligned and not piece.flags.c_contiguous
+    if not (by_columns and piece.dtype in _INTERLEAVED and piece.size >= _INTERLEAVED_VALUES):
+        return np.ascontiguousarray(piece, dtype)
+    rows = np.empty(piece.shape, dtype)
+    interleave(piece.T, rows)
+    return rows
 
 
 def _weigh(block: Block, piece: np.ndarray) -> Block:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import islice, product
 from math import prod
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from dclust.data.encoding import Codec, Encoding
+from dclust.data.leftovers import leftovers
 from dclust.data.objects import Objects
-from dclust.data.picks import Pick, cuts, outer, touched
+from dclust.data.picks import Pick, cuts, is_slices, outer, touched
 from dclust.data.versions import Versions
+from dclust.engine.threads import on_threads
 from dclust.errors import InputChangedError, InputError
 
 Cell = tuple[int, ...]
@@ -22,6 +24,8 @@ _CHECKSUM_BYTES = 4
 # Chunks of a shard that lie this close are fetched with one request.
 _GAP_BYTES = 2**16
 _SHARD_ATTEMPTS = 3
+# Smaller chunks spend their time in Python, where threads would only take turns.
+_THREADED_BYTES = 2**15
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +50,7 @@ class StoredArray:
 
     @property
     def chunk_bytes(self) -> int:
-        return prod(self.chunksize) * self.dtype.itemsize
+        return self.encoding.codec.n_bytes
 
     @property
     def parts(self) -> tuple["StoredArray", ...]:
@@ -65,22 +69,41 @@ class StoredArray:
             raise self._ambiguous(self.key(cell))
         return array
 
-    def read(self, picks: Sequence[Pick], out: np.ndarray) -> np.ndarray | None:
+    def read(self, picks: Sequence[Pick], out: np.ndarray, n_threads: int = 1) -> np.ndarray | None:
         """Fill `out` with the picked values. Returns where absent chunks make them missing, if anywhere."""
         plans = [cuts(pick, step) for pick, step in zip(picks, self.chunksize, strict=True)]
-        missing = None
-        for key, cell, data in self.fetch([list(plan) for plan in plans]):
+        whole = tuple(slice(0, step) for step in self.chunksize)
+        absent = []
+
+        def place(chunk: tuple[str, Cell, Any]) -> None:
+            key, cell, data = chunk
             parts = [plan[number] for plan, number in zip(plans, cell, strict=True)]
-            target = outer([part[1] for part in parts])
-            if data is not None:
-                out[target] = self.decode(key, data)[outer([part[0] for part in parts])]
-                continue
-            if self.absence is None:
-                raise self._ambiguous(f"{cell} in the shard {key}" if self.encoding.index_codec else key)
-            out[target] = self.encoding.fill
-            if self.absence == "missing":
-                missing = np.zeros(out.shape, bool) if missing is None else missing
-                missing[target] = True
+            source, target = outer([part[0] for part in parts]), outer([part[1] for part in parts])
+            if data is None:
+                if self.absence is None:
+                    raise self._ambiguous(f"{cell} in the shard {key}" if self.encoding.index_codec else key)
+                out[target] = self.encoding.fill
+                absent.append(target)
+            elif self.versions and (values := leftovers.get((self.versions.token, cell))) is not None:
+                out[target] = values[source]
+            elif is_slices(source + target) and source == whole:
+                room = out[(*target, ...)]
+                if (values := self.decode(key, data, out=room)) is not room:
+                    room[...] = values
+            else:
+                out[target] = self.decode_for_later(key, cell, data)[source]
+
+        chunks = self.fetch([list(plan) for plan in plans])
+        if n_threads > 1 and self.chunk_bytes >= _THREADED_BYTES:
+            while batch := list(islice(chunks, 8 * n_threads)):
+                on_threads(place, batch)
+        for chunk in chunks:
+            place(chunk)
+        if not absent or self.absence != "missing":
+            return None
+        missing = np.zeros(out.shape, bool)
+        for target in absent:
+            missing[target] = True
         return missing
 
     def fetch(self, numbers: Sequence[Sequence[int]]) -> Iterator[tuple[str, Cell, Any]]:
@@ -120,15 +143,23 @@ class StoredArray:
                 return True
         return False
 
-    def decode(self, key: str, data: Any, codec: Codec | None = None) -> np.ndarray:
+    def decode(self, key: str, data: Any, codec: Codec | None = None, out: Any = None) -> np.ndarray:
         if not len(data):
             raise self._damaged(key, "it is empty")
         try:
-            return (codec or self.encoding.codec)(data)
+            return (codec or self.encoding.codec)(data, out)
         except MemoryError:
             raise
         except Exception as error:  # each codec has its own
             raise self._damaged(key, str(error)) from None
+
+    def decode_for_later(self, key: str, cell: Cell, data: Any) -> np.ndarray:
+        """For a chunk of which the rest will be wanted. That read still fetches it, and so sees a change."""
+        values = self.decode(key, data)
+        # What was not compressed costs nothing to decode again, and would hold on to a whole shard.
+        if self.versions and not np.may_share_memory(values, np.frombuffer(data, np.uint8)):
+            leftovers.put((self.versions.token, cell), values)
+        return values
 
     def _index(self, key: str, codec: Codec) -> tuple[np.ndarray | None, int]:
         size = 8 * prod(codec.shape) + _CHECKSUM_BYTES * len(codec.steps)

@@ -70,8 +70,12 @@ def _one_number(key: str, value: Any) -> float:
         raise InputError(f"The attribute {key} is {value!r}, but must be one number.") from None
 
 
+def is_packed(attrs: Attributes) -> bool:
+    return any(key in attrs for key in PACKING)
+
+
 def is_coded(attrs: Attributes) -> bool:
-    return any(key in attrs for key in ("missing_value", *PACKING))
+    return "missing_value" in attrs or is_packed(attrs)
 
 
 def is_time(attrs: Attributes) -> bool:

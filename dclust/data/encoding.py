@@ -9,7 +9,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
+from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,9 @@ from dclust.errors import InputError
 
 _COMPRESSORS = ("blosc", "crc32c", "gzip", "zstd")
 _FILTERS = threading.RLock()
-_BLOSC_LENGTH = slice(12, 16)  # where its header holds the length of the whole frame
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+# Below this, copying a chunk costs less than arranging to decode it in place.
+_IN_PLACE_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -64,17 +67,47 @@ class Codec:
     def _arrangement(self) -> tuple[list[int], list[int]]:
         return [self.shape[axis] for axis in self.axes], np.argsort(self.axes).tolist()
 
-    def __call__(self, data: Any) -> np.ndarray:
+    @cached_property
+    def n_bytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    def __call__(self, data: Any, out: np.ndarray | None = None) -> np.ndarray:
+        """Decodes into `out`, and returns that, if it is laid out as the chunk is stored."""
         for decoder in self._decoders:
             # Blosc trusts its header, and would decode whatever lies beyond a short buffer.
-            if decoder.codec_id == "blosc" and int.from_bytes(data[_BLOSC_LENGTH], "little") > len(data):
+            if decoder.codec_id == "blosc" and int.from_bytes(data[12:16], "little") > len(data):
                 raise ValueError("it is shorter than its header says")
-            data = decoder.decode(data)
+            # A decoder does not say how much of a buffer it has filled, so the header must.
+            is_last = self.n_bytes >= _IN_PLACE_BYTES and decoder is self._decoders[-1] and self.rest is None
+            if not (is_last and _decoded_size(decoder.codec_id, data) == self.n_bytes):
+                data = decoder.decode(data)
+            elif out is not None and out.dtype == self.dtype and out.transpose(self.axes).flags.c_contiguous:
+                decoder.decode(data, out.transpose(self.axes))
+                return out
+            else:  # NumPy asks for huge pages, which spares most of the faults that `bytes` would take
+                data = decoder.decode(data, np.empty(self.n_bytes, np.uint8))
         if self.rest is not None:
             return np.asarray(_zarr_array(self.rest, data)[...])
         is_text = isinstance(data, np.ndarray) and data.dtype == object
         stored_shape, back = self._arrangement
         return (data if is_text else np.frombuffer(data, self.dtype)).reshape(stored_shape).transpose(back)
+
+
+def _decoded_size(codec: str, data: Any) -> int | None:
+    """As the header of a Blosc chunk or of a Zstandard frame (RFC 8878, 3.1.1.1) gives it."""
+    header = bytes(data[:18])
+    if codec == "blosc":
+        return int.from_bytes(header[4:8], "little")
+    if codec != "zstd" or not header.startswith(_ZSTD_MAGIC) or header[4] < 0x40:
+        return None
+    length, has_window, dictionary_length = (
+        1 << (header[4] >> 6),
+        not header[4] & 0x20,
+        (0, 1, 2, 4)[header[4] & 3],
+    )
+    return int.from_bytes(header[5 + has_window + dictionary_length :][:length], "little") + 256 * (
+        length == 2
+    )
 
 
 @dataclass(frozen=True)
@@ -97,12 +130,15 @@ class Encoding:
         if document.get("chunk_grid", {}).get("name", "regular") != "regular":
             raise InputError(f"{name} has chunks of differing sizes. Rewrite it with regular chunks.")
         try:
-            return cls._parse(document, _zarr_array(document))
+            return cls._parse(json.dumps(document))
         except Exception as error:  # Zarr and its codecs raise all kinds for metadata that they do not know
             raise InputError(f"Zarr cannot read the metadata of {name}: {str(error)[:200]}") from None
 
     @classmethod
-    def _parse(cls, document: dict[str, Any], array: Any) -> Self:
+    @lru_cache(256)
+    def _parse(cls, text: str) -> Self:
+        document = json.loads(text)
+        array = _zarr_array(document)
         stored = np.dtype(object) if array.dtype.kind == "T" else array.dtype
         dtype = stored.newbyteorder("=")
         blank = "" if dtype.kind == "O" else np.zeros((), dtype)[()]

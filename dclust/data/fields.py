@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from dclust.data.chunks import Absence, StoredArray
-from dclust.data.conventions import decode, decode_into, is_coded
+from dclust.data.conventions import decode, decode_into, is_coded, is_packed
 from dclust.data.picks import Pick, as_index, touched
 from dclust.data.sparse import SparseRows
 
@@ -57,6 +58,15 @@ class Field:
             return 1
         pick, step = self.pick(dim), self.array.chunksize[self.axes.index(dim)]
         return step if isinstance(pick, range) else -(-len(pick) // len(touched(pick, step)))
+
+    @cached_property
+    def runs_along(self) -> str:
+        """The dimension along which values lie side by side, in runs worth copying whole if there are any."""
+        if not isinstance(self.array, StoredArray):
+            return self.dims[-1]
+        axes = [self.axes[number] for number in self.array.encoding.codec.axes]
+        dims = [axis for axis in reversed(axes) if axis in self.dims]
+        return next((dim for dim in dims if self.chunk_size(dim) > 1), dims[0])
 
     def picked(self, picks: Mapping[str, Pick], dropped: Collection[str]) -> Self:
         return replace(self, picks={a: picks[a] for a in self.axes if a in picks}, dropped=frozenset(dropped))
@@ -115,13 +125,15 @@ class Field:
             return np.strings.decode(values, "utf-8", "replace")
         return decode(values, self.attrs, times)
 
-    def read_into(self, region: Region, out: np.ndarray) -> None:
+    def read_into(self, region: Region, out: np.ndarray, n_threads: int) -> None:
         """Like `values`, into an array of any type that holds them, without a copy if it can."""
-        if is_coded(self.attrs):
-            stored, missing = self._read(region)
+        if is_packed(self.attrs) or (is_coded(self.attrs) and self.array.dtype.kind != "f"):
+            stored, missing = self._read(region, None, n_threads)
             decode_into(stored, self.attrs, out)
         else:
-            missing = self._read(region, out)[1]
+            missing = self._read(region, out, n_threads)[1]
+            for value in self.attrs.get("missing_value", ()):
+                np.copyto(out, np.nan, where=out == value)
         if missing is not None:
             out[missing] = np.nan
 
@@ -136,13 +148,15 @@ class Field:
     def _picks(self, region: Region) -> list[Pick]:
         return [self.pick(axis)[region.get(axis, slice(None))] for axis in self.axes]
 
-    def _read(self, region: Region, out: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | None]:
+    def _read(
+        self, region: Region, out: np.ndarray | None = None, n_threads: int = 1
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         picks = self._picks(region)
         if out is None:
             shape = [len(pick) for axis, pick in zip(self.axes, picks, strict=True) if axis in self.dims]
             out = np.empty(shape, self.array.dtype)
         gone = [number for number, axis in enumerate(self.axes) if axis in self.dropped]
-        missing = self.array.read(picks, np.expand_dims(out, tuple(gone)))
+        missing = self.array.read(picks, np.expand_dims(out, tuple(gone)), n_threads)
         return out, None if missing is None else missing.reshape(out.shape)
 
 

@@ -14,6 +14,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from dclust.data.storage import explained, is_url, object_store
 from dclust.errors import InputChangedError, InputError
 
@@ -75,7 +77,8 @@ class _Directory(Objects):
                 status = os.fstat(file.fileno())
                 start, stop, _ = slice(start, stop).indices(status.st_size)
                 file.seek(start)
-                return file.read(max(0, stop - start)), _stamp(status.st_size, status.st_mtime_ns)
+                data = np.empty(max(0, stop - start), np.uint8)  # on huge pages, unlike `bytes`
+                return data.data[: file.readinto(data.data)], _stamp(status.st_size, status.st_mtime_ns)
         except (FileNotFoundError, NotADirectoryError):
             return None, ABSENT
         except (PermissionError, IsADirectoryError) as error:

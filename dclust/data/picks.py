@@ -42,6 +42,10 @@ def cuts(pick: Pick, step: int) -> dict[int, tuple[Any, Any]]:
     return found
 
 
+def is_slices(indices: Sequence[Any]) -> bool:
+    return set(map(type, indices)) <= {slice}
+
+
 def outer(indices: Sequence[Any]) -> tuple[Any, ...]:
     """An index that applies each slice or array to its own axis."""
     if sum(type(index) is not slice for index in indices) < 2:

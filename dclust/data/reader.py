@@ -13,12 +13,16 @@ from dclust.data.fields import Field, arranged
 from dclust.data.selection import satisfies
 from dclust.data.spec import Condition
 from dclust.engine.block import MISSING, Block
+from dclust.engine.context import local_threads
 from dclust.engine.layout import Layout
+from dclust.engine.threads import on_threads
 from dclust.errors import InputError
 from dclust.kernels.finite import all_finite
 from dclust.kernels.interleave import interleave, mark_finite_rows
 
 Cut = tuple[slice, ...]
+
+_THREADED_VALUES = 2**16
 
 
 class Census(NamedTuple):
@@ -123,32 +127,38 @@ class Reader:
         return rows, columns, np.logical_and.reduce(wanted) if wanted else None
 
     def _rows(self, region: dict[str, slice], shape: tuple[int, ...], pieces: Iterator[Any]) -> np.ndarray:
-        n_rows, first = prod(shape), self.features[0]
+        n_rows, n_features = prod(shape), sum(self.widths)
+        # Chunks that span the rows make too few blocks to keep every thread busy, so a block takes several.
+        is_large = self.layout.block_rows * n_features >= _THREADED_VALUES
+        n_threads = local_threads() if is_large and self.layout.n_blocks < local_threads() else 1
+
+        def fill(part: tuple[np.ndarray, Field, Any]) -> None:
+            """`out` is rows by features. Splitting its two axes gives a view, whatever its strides."""
+            out, field, piece = part
+            if not field.is_stored:
+                out.reshape(piece.shape)[...] = field.decoded(piece)
+                return
+            order = self._order(field)
+            out = out.reshape(shape + tuple(field.sizes[dim] for dim in order[len(shape) :]))
+            if len(order) == len(field.dims):
+                field.read_into(region, arranged(out, order, field.dims), n_threads)
+            else:
+                out[...] = arranged(field.values(region), field.dims, order)
+
+        given = [None if field.is_stored else next(pieces) for field in self.features]
         # Values are gathered in the order in which they are stored, and transposed once, in tiles.
-        if len(self.features) == 1 and (first.dims[-1] in self.feature_dims or self.widths[0] == 1):
-            rows = np.empty((n_rows, self.widths[0]), self.dtype)
-            self._fill(rows, first, region, shape, pieces)
+        if n_features == 1 or (len(self.features) == 1 and self.features[0].runs_along in self.feature_dims):
+            rows = np.empty((n_rows, n_features), self.dtype)
+            fill((rows, self.features[0], given[0]))
             return rows if self.kept is None else rows.take(self.kept, axis=1)
-        planes = np.empty((sum(self.widths), n_rows), self._integers or self.dtype)
-        for field, part in zip(self.features, np.split(planes, np.cumsum(self.widths)[:-1]), strict=True):
-            self._fill(part.T, field, region, shape, pieces)
+        planes = np.empty((n_features, n_rows), self._integers or self.dtype)
+        outs = np.split(planes.T, np.cumsum(self.widths)[:-1], axis=1)
+        each: Any = on_threads if n_threads > 1 else map
+        list(each(fill, zip(outs, self.features, given, strict=True)))
         planes = planes if self.kept is None else planes[self.kept]
         rows = np.empty(planes.shape[::-1], self.dtype)
         interleave(planes, rows)
         return rows
-
-    def _fill(self, out: np.ndarray, field: Field, region: Any, shape: Any, pieces: Iterator[Any]) -> None:
-        """`out` is rows by features. Splitting its two axes gives a view, whatever its strides."""
-        order = self._order(field)
-        if not field.is_stored:
-            piece = field.decoded(next(pieces))
-            out.reshape(piece.shape)[...] = piece
-            return
-        out = out.reshape(shape + tuple(field.sizes[dim] for dim in order[len(shape) :]))
-        if len(order) == len(field.dims):
-            field.read_into(region, arranged(out, order, field.dims))
-        else:
-            out[...] = arranged(field.values(region), field.dims, order)
 
 
 def _as_column(name: str, field: Field, values: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ class SparseRows:
         data, indices, indptr = (part.watched([range(part.shape[0])], [0], absence) for part in self.parts)
         return replace(self, data=data, indices=indices, indptr=indptr)
 
-    def read(self, picks: Sequence[Pick], out: np.ndarray) -> None:
+    def read(self, picks: Sequence[Pick], out: np.ndarray, n_threads: int = 1) -> None:
         from scipy.sparse import csr_array
 
         rows = np.asarray(picks[0])

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from math import prod
 from typing import TYPE_CHECKING, Any, Self
+from uuid import uuid4
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Versions:
     growing: tuple[int, ...]
     stamps: np.ndarray = field(init=False)  # one for each object in use
     digests: "dict[Cell, int]" = field(default_factory=dict)
+    token: int = field(default_factory=lambda: uuid4().int)  # tells this opening from every other
 
     @classmethod
     def listed(cls, array: "StoredArray", picks: Sequence[Pick], growing: Sequence[int]) -> Self:
@@ -69,7 +71,8 @@ class Versions:
         """Reads one object, and so verifies it."""
         sizes = zip(self.chunks, array.chunksize, array.encoding.object_shape, cell, strict=True)
         wanted = [along[along * step // size == number].tolist() for along, step, size, number in sizes]
-        return {chunk: _digest(array, key, chunk, data) for key, chunk, data in array.fetch(wanted)}
+        found = array.fetch(wanted)
+        return {chunk: _digest(array, key, chunk, data, verified=True) for key, chunk, data in found}
 
     def verify(self, array: "StoredArray", cell: "Cell", stamp: int, found: "dict[Cell, Any]") -> None:
         """Raise unless the chunks just read from an object are as they were."""
@@ -100,7 +103,7 @@ class Versions:
         return np.fromiter(stamps, np.uint32).reshape([len(along) for along in self.numbers])
 
 
-def _digest(array: "StoredArray", key: str, chunk: "Cell", data: Any) -> int:
+def _digest(array: "StoredArray", key: str, chunk: "Cell", data: Any, verified: bool = False) -> int:
     """Of the part of a chunk that lay within the array when it was opened."""
     extent = [size - at * step for size, at, step in zip(array.shape, chunk, array.chunksize, strict=True)]
     if all(size >= step for size, step in zip(extent, array.chunksize, strict=True)):
@@ -108,9 +111,11 @@ def _digest(array: "StoredArray", key: str, chunk: "Cell", data: Any) -> int:
     if data is None:
         values = np.full(array.chunksize, array.encoding.fill, array.dtype)
     else:
-        values = array.decode(key, data)
+        values = array.decode_for_later(key, chunk, data) if verified else array.decode(key, data)
     values = values[tuple(map(slice, extent))].astype(array.dtype, copy=False)
-    return zlib.crc32(repr(values.tolist()).encode() if values.dtype == object else values.tobytes())
+    return zlib.crc32(
+        repr(values.tolist()).encode() if values.dtype == object else values.ravel().view("u1").data
+    )
 
 
 def _has_grown(array: "StoredArray") -> bool:

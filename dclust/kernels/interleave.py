@@ -43,8 +43,11 @@ def _move_patch(_: Any, planes: Any, start: Any, n_rows: Any, rows: Any, at: Any
 
 @kernel
 def interleave(planes: np.ndarray, rows: np.ndarray) -> None:
-    """`rows[...] = planes.T[: len(rows)]`. Both are contiguous; planes are floats, or integers to 16 bits."""
-    (n_features, length), n_rows = planes.shape, len(rows)
+    """`rows[...] = planes.T[: len(rows)]`. Planes hold floats, or integers to 16 bits.
+
+    `rows` is contiguous, and so is each plane.
+    """
+    n_features, length, n_rows = len(planes), planes.strides[0] // planes.itemsize, len(rows)
     n_patched = n_rows - n_rows % _ROWS if n_features >= _FEATURES else 0
     step = _ROWS * max(2, _TILE_VALUES // (_ROWS * n_features))
     for tile in range(0, n_patched, step):

@@ -48,6 +48,26 @@ def test_a_truncated_chunk_is_named(stored, rows_of, options, share):
         rows_of(open_table(path))
 
 
+@pytest.mark.parametrize("n_rows", [3, 4999, 5001])
+@pytest.mark.parametrize("options", [{}, {"compressors": BloscCodec()}])
+def test_a_sound_chunk_of_another_size_is_refused(stored, rows_of, options, n_rows):
+    path, other = (stored(np.ones((n, 4)), chunks=(n, 4), **options) for n in (5000, n_rows))
+    (other / "c/0/0").replace(path / "c/0/0")
+    with pytest.raises(InputError, match=r"c/0/0 .* damaged"):
+        rows_of(open_table(path))
+
+
+def test_a_chunk_that_was_decoded_before_it_changed_is_not_served_again(stored, rows_of):
+    path = stored(VALUES, **PLAIN)
+    table = usable_table(open_table(path))
+    zarr.open_array(path)[49, 0] = 9
+    with pytest.raises(InputChangedError):
+        rows_of(table)
+    assert rows_of(open_table(path))[49, 0] == 9
+    zarr.open_array(path)[49, 0] = VALUES[49, 0]
+    np.testing.assert_array_equal(rows_of(table), VALUES)
+
+
 @each_layout
 @pytest.mark.parametrize("read_first", [False, True])
 def test_appended_rows_are_left_for_the_next_run(stored, rows_of, layout, read_first):

@@ -15,6 +15,9 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Sharding
 
 import dclust
 from dclust import InputError, KMeans, open_table
+from dclust.data.arrays import table_of
+from dclust.data.encoding import Codec
+from dclust.data.usable import usable_table
 
 VALUES = np.random.default_rng(0).integers(1, 200, (60, 6))
 
@@ -47,6 +50,44 @@ LAYOUTS = {
 def test_every_layout_gives_the_same_rows(stored, rows_of, layout):
     table = open_table(stored(VALUES.astype(np.float32), **LAYOUTS[layout]))
     np.testing.assert_array_equal(rows_of(pickle.loads(pickle.dumps(table))), VALUES)
+
+
+LARGE = np.random.default_rng(0).normal(size=(9000, 12)).astype(np.float32)
+
+
+@pytest.mark.parametrize("chunks", [(9000, 12), (4000, 12), (2**14, 12), (9000, 5), (9000, 1)])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"compressors": None},
+        {"compressors": [BloscCodec(), Crc32cCodec()]},
+        {"serializer": BytesCodec(endian="big")},
+        {"zarr_format": 2, "order": "F"},
+        {"zarr_format": 2, "filters": [numcodecs.Shuffle(4)]},
+    ],
+)
+def test_chunks_large_enough_to_decode_in_place_and_on_threads(stored, rows_of, chunks, options):
+    path = stored(LARGE, chunks=chunks, **options)
+    np.testing.assert_array_equal(rows_of(usable_table(open_table(path))), LARGE)
+    np.testing.assert_array_equal(rows_of(open_table(path, iselect={"0": {"start": 7}})), LARGE[7:])
+    np.testing.assert_array_equal(rows_of(open_table(path, features=[0])), LARGE.T)
+
+
+@pytest.mark.parametrize("chunks", [(9000, 12), (2**14, 12), (9000, 4)])
+def test_opening_and_one_pass_decode_each_chunk_once(stored, monkeypatch, chunks):
+    path, decode, calls = stored(LARGE, chunks=chunks), Codec.__call__, []
+    monkeypatch.setattr(Codec, "__call__", lambda *given: calls.append(1) or decode(*given))
+    means = dclust.StandardScaler().fit(open_table(path)).mean_
+    np.testing.assert_allclose(means, LARGE.mean(axis=0, dtype=float))
+    assert len(calls) == 12 // chunks[1]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", ">f4", "f2", "u1", "i2", "i8", "?"])
+def test_arrays_that_lie_by_columns_give_the_same_rows(rows_of, dtype):
+    values = np.asfortranarray(np.abs(np.tile(LARGE, (3, 1)) * 20).astype(dtype))
+    for view in (values, values[5:, ::-2], values[::2], np.broadcast_to(values[:, :1], values.shape)):
+        np.testing.assert_array_equal(rows_of(table_of(view)), view)
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
