@@ -1,27 +1,29 @@
 """Runs workloads, each library in a process of its own, and prints a Markdown table."""
 
 import argparse
-import json
 import os
-import subprocess
 import sys
 from fnmatch import fnmatch
+from subprocess import CalledProcessError
 
+from benchmarks.timing import in_own_process, print_table
 from benchmarks.workload import Workload
 from benchmarks.workloads import all_workloads
 
-HEADER = "| Workload | dclust | Peers | Ratio | Target | Quality: dclust, fastest peer | Warm-up |"
+HEADER = ["Workload", "dclust", "Peers", "Ratio", "Target", "Quality: dclust, fastest peer", "Warm-up"]
 
 
 def run_entrant(workload: Workload, entrant: str) -> dict[str, float] | None:
-    command = [sys.executable, "-m", "benchmarks.measure", workload.name, entrant]
-    finished = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    result = None if finished.returncode else json.loads(finished.stdout.splitlines()[-1])
+    try:
+        result = in_own_process("benchmarks.measure", workload.name, entrant)
+    except CalledProcessError:
+        result = None
     print(f"{workload.name}, {entrant}: {result or 'failed'}", file=sys.stderr, flush=True)
     return result
 
 
-def table_row(workload: Workload, results: dict[str, dict[str, float] | None]) -> str:
+def table_row(workload: Workload, only: list[str] | None) -> list[str]:
+    results = {name: run_entrant(workload, name) for name in workload.entrants if not only or name in only}
     ours = results.pop("dclust", None)
     peers = ", ".join(
         f"{name} {format(result['seconds'], '.3g') + ' s' if result else 'failed'}"
@@ -35,7 +37,7 @@ def table_row(workload: Workload, results: dict[str, dict[str, float] | None]) -
     if target and ratio is not None and ratio < workload.required:
         target += ", missed"
     qualities = ", ".join(f"{result['quality']:.7g}" for result in (ours, fastest) if result)
-    cells = [
+    return [
         workload.title,
         f"{ours['seconds']:.3g} s" if ours else "no result",
         peers,
@@ -44,7 +46,6 @@ def table_row(workload: Workload, results: dict[str, dict[str, float] | None]) -
         f"{workload.quality_name} {qualities}",
         f"{ours['warm_up']:.1f} s" if ours else "",
     ]
-    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
@@ -60,14 +61,11 @@ def main() -> None:
     chosen = [
         workload
         for name, workload in known.items()
-        if (any(fnmatch(name, p) for p in options.patterns) if options.patterns else workload.in_default_set)
+        if (any(fnmatch(name, p) for p in options.patterns) if options.patterns else workload.is_main)
     ]
     if not chosen:
         parser.error(f"no workload matches {' '.join(options.patterns)}")
-    print(HEADER + "\n|" + "---|" * (HEADER.count("|") - 1))
-    for workload in chosen:
-        entrants = [name for name in workload.entrants if name in (options.only or workload.entrants)]
-        print(table_row(workload, {name: run_entrant(workload, name) for name in entrants}), flush=True)
+    print_table(HEADER, (table_row(workload, options.only) for workload in chosen))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -28,10 +29,24 @@ def mixture(n_rows: int, n_features: int, n_groups: int, seed: int = 0) -> np.nd
     return rows
 
 
-def fashion_mnist() -> np.ndarray:
-    """Zalando's 60,000 training images as float32 rows, from the folder given as --fashion-mnist."""
-    with gzip.open(Path(os.environ["FASHION_MNIST"]) / "train-images-idx3-ubyte.gz") as file:
-        return np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 784).astype(np.float32)
+def synthetic(
+    n_rows: int, n_features: int, n_groups: int = 20, dtype: str = "float32", least: int = 0
+) -> Callable[[float], np.ndarray]:
+    """A workload's `make`, which gives at least `least` rows of a mixture."""
+    return lambda scale: mixture(max(int(n_rows * scale), least), n_features, n_groups).astype(
+        dtype, copy=False
+    )
+
+
+def fashion_mnist(n_rows: int = 60_000, least: int = 0) -> Callable[[float], np.ndarray]:
+    """The same for Zalando's training images as float32, from the folder given as --fashion-mnist."""
+
+    def make(scale: float) -> np.ndarray:
+        with gzip.open(Path(os.environ["FASHION_MNIST"]) / "train-images-idx3-ubyte.gz") as file:
+            images = np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 784)
+        return images[: max(int(n_rows * scale), least)].astype(np.float32)
+
+    return make
 
 
 def inertia(rows: np.ndarray, centres: np.ndarray) -> float:

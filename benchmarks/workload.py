@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import Any
 
 
@@ -18,4 +19,13 @@ class Workload:
     required: float | None = None  # the least acceptable ratio to the fastest peer
     # Entrants that are shown but set no ratio, each with the reason.
     aside: dict[str, str] = field(default_factory=dict)
-    in_default_set: bool = True
+    only_by_name: bool = False
+
+    @property
+    def is_main(self) -> bool:
+        return self.required is not None and not self.only_by_name
+
+
+def call(target: str, /, *arguments: Any, **keywords: Any) -> Any:
+    """Import a class or function such as "sklearn.cluster:KMeans", and call it."""
+    return resolve_name(target)(*arguments, **keywords)

@@ -1,16 +1,15 @@
 """Affinity propagation."""
 
 from functools import partial
-from importlib import import_module
 
 import numpy as np
 
-from benchmarks.data import inertia, mixture
-from benchmarks.workload import Workload
+from benchmarks.data import inertia, synthetic
+from benchmarks.workload import Workload, call
 
 
 def exemplars(module: str, rows: np.ndarray) -> np.ndarray:
-    return import_module(module).AffinityPropagation(damping=0.9, random_state=0).fit(rows).cluster_centers_
+    return call(f"{module}:AffinityPropagation", damping=0.9, random_state=0).fit(rows).cluster_centers_
 
 
 def net_cost(rows: np.ndarray, centres: np.ndarray) -> float:
@@ -20,17 +19,17 @@ def net_cost(rows: np.ndarray, centres: np.ndarray) -> float:
     return inertia(rows, centres) + len(centres) * np.median(pdist(rows, "sqeuclidean"))
 
 
-def workload(name: str, dtype: str, in_default_set: bool) -> Workload:
+def workload(name: str, dtype: str) -> Workload:
     return Workload(
         name,
         f"Affinity propagation, 4k x 16, damping 0.9, {dtype}",
-        lambda scale: mixture(int(4000 * scale), 16, 20).astype(dtype),
+        synthetic(4000, 16, dtype=dtype),
         {"dclust": partial(exemplars, "dclust"), "scikit-learn": partial(exemplars, "sklearn.cluster")},
         net_cost,
         "net cost",
         required=5,
-        in_default_set=in_default_set,
+        only_by_name=dtype != "float32",
     )
 
 
-WORKLOADS = [workload("affinity", "float32", True), workload("affinity-float64", "float64", False)]
+WORKLOADS = [workload("affinity", "float32"), workload("affinity-float64", "float64")]

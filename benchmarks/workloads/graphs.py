@@ -1,46 +1,29 @@
 """Agglomerative clustering, DBSCAN and spectral clustering."""
 
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from benchmarks.data import fashion_mnist, mixture
-from benchmarks.workload import Workload
-
-LIBRARIES = {"dclust": "dclust", "scikit-learn": "sklearn.cluster"}
+from benchmarks.data import fashion_mnist, synthetic
+from benchmarks.workload import Workload, call
 
 
-def rows_of(n_rows: int, n_features: int, n_groups: int, dtype: type, scale: float) -> np.ndarray:
-    return mixture(int(n_rows * scale), n_features, n_groups).astype(dtype, copy=False)
-
-
-def images(n_rows: int, scale: float) -> np.ndarray:
-    return fashion_mnist()[: int(n_rows * scale)].copy()
-
-
-def labels_from(library: str, class_name: str, rows: np.ndarray, **parameters: Any) -> np.ndarray:
-    return getattr(import_module(LIBRARIES[library]), class_name)(**parameters).fit(rows).labels_
+def labels_from(target: str, rows: np.ndarray, **parameters: Any) -> np.ndarray:
+    return call(target, **parameters).fit(rows).labels_
 
 
 def dclust_linkage(method: str, rows: np.ndarray) -> np.ndarray:
-    import dclust
-
-    return dclust.AgglomerativeClustering(20, linkage=method).fit(rows).linkage_matrix_
-
-
-def fastcluster_linkage(function: str, method: str, rows: np.ndarray) -> np.ndarray:
-    return getattr(import_module("fastcluster"), function)(rows, method)
+    return call("dclust:AgglomerativeClustering", 20, linkage=method).fit(rows).linkage_matrix_
 
 
 def linkage(name: str, shape: str, make: Any, method: str, required: float | None = None) -> Workload:
     entrants = {
         "dclust": partial(dclust_linkage, method),
-        "fastcluster": partial(fastcluster_linkage, "linkage", method),
+        "fastcluster": partial(call, "fastcluster:linkage", method=method),
     }
     if method not in ("complete", "average"):
-        entrants["fastcluster, vector"] = partial(fastcluster_linkage, "linkage_vector", method)
+        entrants["fastcluster, vector"] = partial(call, "fastcluster:linkage_vector", method=method)
     return Workload(
         name,
         f"{method.capitalize()} linkage, {shape}",
@@ -49,18 +32,17 @@ def linkage(name: str, shape: str, make: Any, method: str, required: float | Non
         lambda rows, merges: merges[:, 2].sum(),
         "sum of heights",
         required,
-        in_default_set=required is not None,
     )
 
 
 def grid_dbscan(eps: float, rows: np.ndarray) -> np.ndarray:
-    return import_module("dbscan").DBSCAN(rows.astype(np.float64), eps=eps, min_samples=10)[0]
+    return call("dbscan:DBSCAN", rows.astype(np.float64), eps=eps, min_samples=10)[0]
 
 
 def dbscan(name: str, shape: str, make: Any, eps: float, required: float | None, grid: bool) -> Workload:
     entrants = {
-        "dclust": partial(labels_from, "dclust", "DBSCAN", eps=eps, min_samples=10),
-        "scikit-learn": partial(labels_from, "scikit-learn", "DBSCAN", eps=eps, min_samples=10, n_jobs=-1),
+        "dclust": partial(labels_from, "dclust:DBSCAN", eps=eps, min_samples=10),
+        "scikit-learn": partial(labels_from, "sklearn.cluster:DBSCAN", eps=eps, min_samples=10, n_jobs=-1),
     }
     return Workload(
         name,
@@ -70,7 +52,6 @@ def dbscan(name: str, shape: str, make: Any, eps: float, required: float | None,
         lambda rows, labels: (labels < 0).sum(),
         "noise rows",
         required,
-        in_default_set=required is not None,
     )
 
 
@@ -84,58 +65,47 @@ def normalised_cut(rows: np.ndarray, labels: np.ndarray) -> float:
     return float((1 - between.diagonal() / between.sum(axis=1)).sum())
 
 
-def spectral(name: str, shape: str, make: Any, solver: str, required: float | None = None) -> Workload:
-    shared = {"n_clusters": 10, "affinity": "nearest_neighbors", "n_neighbors": 10, "random_state": 0}
-    theirs = partial(labels_from, "scikit-learn", "SpectralClustering", n_jobs=-1, **shared)
+def spectral(
+    name: str, title: str, make: Any, graph: dict, solvers: list[str], required: float | None = None
+) -> Workload:
+    fit = partial(labels_from, n_clusters=10, random_state=0, **graph)
+    entrants = {"dclust": partial(fit, "dclust:SpectralClustering")}
+    for solver in solvers:
+        theirs = partial(fit, "sklearn.cluster:SpectralClustering", eigen_solver=solver, n_jobs=-1)
+        entrants[f"scikit-learn, {solver.upper()}"] = theirs
     return Workload(
-        name,
-        f"Spectral, 10 neighbours, {shape}, k=10",
-        make,
-        {
-            "dclust": partial(labels_from, "dclust", "SpectralClustering", **shared),
-            f"scikit-learn, {solver.upper()}": partial(theirs, eigen_solver=solver),
-        },
-        normalised_cut,
-        "normalised cut",
-        required,
-        in_default_set=required is not None,
+        name, f"Spectral, {title}, k=10", make, entrants, normalised_cut, "normalised cut", required
     )
 
 
-def gaussian_spectral(name: str, shape: str, make: Any, gamma: float) -> Workload:
-    shared = {"n_clusters": 10, "gamma": gamma, "random_state": 0}
-    theirs = partial(labels_from, "scikit-learn", "SpectralClustering", **shared)
-    entrants = {"dclust": partial(labels_from, "dclust", "SpectralClustering", **shared)} | {
-        f"scikit-learn, {solver.upper()}": partial(theirs, eigen_solver=solver)
-        for solver in ("arpack", "lobpcg")
-    }
-    title = f"Spectral, RBF, {shape}, k=10"
-    return Workload(name, title, make, entrants, normalised_cut, "normalised cut", in_default_set=False)
-
-
-def single(n_rows: int, n_features: int, n_groups: int = 20) -> Any:
-    return partial(rows_of, n_rows, n_features, n_groups, np.float32)
-
-
-def double(n_rows: int, n_features: int, n_groups: int = 20) -> Any:
-    return partial(rows_of, n_rows, n_features, n_groups, np.float64)
-
+NEAREST = {"affinity": "nearest_neighbors", "n_neighbors": 10}
+BOTH = ["arpack", "lobpcg"]
 
 WORKLOADS = [
-    linkage("ward", "30k x 32", single(30_000, 32), "ward", required=8),
-    linkage("ward-float64", "20k x 4, float64", double(20_000, 4), "ward"),
-    linkage("ward-fashion", "10k of Fashion-MNIST", partial(images, 10_000), "ward"),
+    linkage("ward", "30k x 32", synthetic(30_000, 32), "ward", required=8),
+    linkage("ward-float64", "20k x 4, float64", synthetic(20_000, 4, dtype="float64"), "ward"),
+    linkage("ward-fashion", "10k of Fashion-MNIST", fashion_mnist(10_000), "ward"),
     *(
-        linkage(f"linkage-{method}", "15k x 32", single(15_000, 32), method)
+        linkage(f"linkage-{method}", "15k x 32", synthetic(15_000, 32), method)
         for method in ("single", "complete", "average", "centroid")
     ),
-    dbscan("dbscan", "100k x 16", single(100_000, 16), 0.9, required=5, grid=False),
-    dbscan("dbscan-plane", "1M x 2", single(1_000_000, 2), 0.01, required=1, grid=True),
-    dbscan("dbscan-float64", "300k x 5, float64", double(300_000, 5), 0.25, None, grid=True),
-    dbscan("dbscan-fashion", "30k of Fashion-MNIST", partial(images, 30_000), 900, None, grid=False),
-    spectral("spectral", "20k x 16", single(20_000, 16, 10), "lobpcg", required=2),
-    spectral("spectral-plane", "50k x 2, float64", double(50_000, 2, 10), "arpack"),
-    spectral("spectral-fashion", "20k of Fashion-MNIST", partial(images, 20_000), "lobpcg"),
-    gaussian_spectral("spectral-rbf", "6k x 16", single(6000, 16, 10), 1),
-    gaussian_spectral("spectral-rbf-plane", "6k x 2", single(6000, 2, 10), 30),
+    dbscan("dbscan", "100k x 16", synthetic(100_000, 16), 0.9, required=5, grid=False),
+    dbscan("dbscan-plane", "1M x 2", synthetic(1_000_000, 2), 0.01, required=1, grid=True),
+    dbscan(
+        "dbscan-float64", "300k x 5, float64", synthetic(300_000, 5, 20, "float64"), 0.25, None, grid=True
+    ),
+    dbscan("dbscan-fashion", "30k of Fashion-MNIST", fashion_mnist(30_000), 900, None, grid=False),
+    spectral("spectral", "10 neighbours, 20k x 16", synthetic(20_000, 16, 10), NEAREST, ["lobpcg"], 2),
+    spectral(
+        "spectral-plane",
+        "10 neighbours, 50k x 2, float64",
+        synthetic(50_000, 2, 10, "float64"),
+        NEAREST,
+        ["arpack"],
+    ),
+    spectral(
+        "spectral-fashion", "10 neighbours, 20k of Fashion-MNIST", fashion_mnist(20_000), NEAREST, ["lobpcg"]
+    ),
+    spectral("spectral-rbf", "RBF, 6k x 16", synthetic(6000, 16, 10), {"gamma": 1}, BOTH),
+    spectral("spectral-rbf-plane", "RBF, 6k x 2", synthetic(6000, 2, 10), {"gamma": 30}, BOTH),
 ]

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.data import fashion_mnist, inertia, mixture
-from benchmarks.workload import Workload
+from benchmarks.data import fashion_mnist, inertia, synthetic
+from benchmarks.workload import Workload, call
 
 ITERATIONS = 20
 
@@ -14,34 +14,10 @@ def with_start(rows, k):
     return rows, rows[np.random.default_rng(1).choice(len(rows), k, replace=False)]
 
 
-def synthetic(n_rows, n_features, k, dtype, scale):
-    return with_start(mixture(max(int(n_rows * scale), 40 * k), n_features, k).astype(dtype, copy=False), k)
-
-
-def fashion(k, scale):
-    return with_start(fashion_mnist()[: max(int(60_000 * scale), 40 * k)], k)
-
-
-def lloyd_with(estimator, rows, start):
-    return estimator(len(start), init=start, n_init=1, max_iter=ITERATIONS, tol=0).fit(rows).cluster_centers_
-
-
-def dclust_lloyd(data):
-    from dclust import KMeans
-
-    return lloyd_with(KMeans, *data)
-
-
-def sklearn_lloyd(data):
-    from sklearn.cluster import KMeans
-
-    return lloyd_with(KMeans, *data)
-
-
-def intelex_lloyd(data):
-    from sklearnex.cluster import KMeans
-
-    return lloyd_with(KMeans, *data)
+def lloyd(module, data):
+    rows, start = data
+    model = call(f"{module}:KMeans", len(start), init=start, n_init=1, max_iter=ITERATIONS, tol=0)
+    return model.fit(rows).cluster_centers_
 
 
 def faiss_lloyd(data):
@@ -63,9 +39,9 @@ def superkmeans_lloyd(data):
     ).train(rows)
 
 
-def default_fit(module, name, data):
-    estimator = getattr(__import__(module, fromlist=[name]), name)
-    return estimator(len(data[1]), random_state=0).fit(data[0]).cluster_centers_
+def default_fit(target, data):
+    rows, start = data
+    return call(target, len(start), random_state=0).fit(rows).cluster_centers_
 
 
 def faiss_default(data):
@@ -78,85 +54,60 @@ def faiss_default(data):
     return model.centroids
 
 
-def workload(name, title, make, entrants, required, **options):
+def workload(name, title, make, k, entrants, required, only_by_name=False):
     return Workload(
         name,
-        title,
-        make,
+        f"{title}, k={k}",
+        lambda scale: with_start(make(scale), k),
         entrants,
         lambda data, centres: inertia(data[0], centres),
         "inertia",
         required,
-        **options,
+        only_by_name=only_by_name,
     )
 
 
-FLOAT64 = {"dclust": dclust_lloyd, "scikit-learn": sklearn_lloyd, "intelex": intelex_lloyd}
+def on_mixture(name, title, n_rows, n_features, k, entrants, required, dtype="float32"):
+    shape = f"{n_rows // 10**6}M" if n_rows >= 10**6 else f"{n_rows // 1000}k"
+    make = synthetic(n_rows, n_features, k, dtype, least=40 * k)
+    return workload(name, f"{title}, {shape} x {n_features}", make, k, entrants, required)
+
+
+def on_images(name, title, k, entrants):
+    make = fashion_mnist(least=40 * k)
+    return workload(f"fashion-{name}-{k}", f"{title}, Fashion-MNIST", make, k, entrants, 2, only_by_name=True)
+
+
+FLOAT64 = {
+    "dclust": partial(lloyd, "dclust"),
+    "scikit-learn": partial(lloyd, "sklearn.cluster"),
+    "intelex": partial(lloyd, "sklearnex.cluster"),
+}
 FLOAT32 = FLOAT64 | {"faiss": faiss_lloyd}
 WIDE = FLOAT32 | {"superkmeans": superkmeans_lloyd}
 DEFAULT = {
-    "dclust": partial(default_fit, "dclust", "KMeans"),
-    "scikit-learn": partial(default_fit, "sklearn.cluster", "KMeans"),
+    "dclust": partial(default_fit, "dclust:KMeans"),
+    "scikit-learn": partial(default_fit, "sklearn.cluster:KMeans"),
 }
 MINIBATCH = {
-    "dclust": partial(default_fit, "dclust", "MiniBatchKMeans"),
+    "dclust": partial(default_fit, "dclust:MiniBatchKMeans"),
     "faiss": faiss_default,
-    "scikit-learn": partial(default_fit, "sklearn.cluster", "MiniBatchKMeans"),
+    "scikit-learn": partial(default_fit, "sklearn.cluster:MiniBatchKMeans"),
 }
-SHAPES = [
-    ("narrow", "10M x 8, k=16", (10_000_000, 8, 16), FLOAT32, 4),
-    ("medium", "2M x 32, k=128", (2_000_000, 32, 128), FLOAT32, 3),
-    ("wide", "300k x 384, k=1024", (300_000, 384, 1024), WIDE, 2),
-]
+LLOYD, DEFAULT_FIT = f"Lloyd, {ITERATIONS} iterations", "Default `KMeans.fit`"
+NARROW_SHAPE, MEDIUM_SHAPE, WIDE_SHAPE = (10_000_000, 8, 16), (2_000_000, 32, 128), (300_000, 384, 1024)
 
 WORKLOADS = [
-    *(
-        workload(
-            f"lloyd-{name}",
-            f"Lloyd, 20 iterations, {text}",
-            partial(synthetic, *shape, np.float32),
-            peers,
-            ratio,
-        )
-        for name, text, shape, peers, ratio in SHAPES
-    ),
-    *(
-        workload(
-            f"lloyd-{name}-float64",
-            f"Lloyd, float64, {text}",
-            partial(synthetic, *shape, np.float64),
-            FLOAT64,
-            ratio,
-        )
-        for name, text, shape, _, ratio in SHAPES
-    ),
-    workload(
-        "kmeans-default",
-        "Default `KMeans.fit`, 4M x 32, k=64",
-        partial(synthetic, 4_000_000, 32, 64, np.float32),
-        DEFAULT,
-        30,
-    ),
-    workload(
-        "kmeans-minibatch",
-        "`MiniBatchKMeans.fit`, 2M x 32, k=128",
-        partial(synthetic, 2_000_000, 32, 128, np.float32),
-        MINIBATCH,
-        1.5,
-    ),
-    *(
-        workload(
-            f"fashion-{name}-{k}",
-            f"{title}, Fashion-MNIST, k={k}",
-            partial(fashion, k),
-            peers,
-            2,
-            in_default_set=False,
-        )
-        for k, lloyd_peers in [(10, FLOAT32), (256, WIDE)]
-        for name, title, peers in [
-            ("lloyd", "Lloyd, 20 iterations", lloyd_peers),
-            ("default", "Default `KMeans.fit`", DEFAULT),
-        ]
-    ),
+    on_mixture("lloyd-narrow", LLOYD, *NARROW_SHAPE, FLOAT32, 4),
+    on_mixture("lloyd-medium", LLOYD, *MEDIUM_SHAPE, FLOAT32, 3),
+    on_mixture("lloyd-wide", LLOYD, *WIDE_SHAPE, WIDE, 2),
+    on_mixture("lloyd-narrow-float64", "Lloyd, float64", *NARROW_SHAPE, FLOAT64, 4, "float64"),
+    on_mixture("lloyd-medium-float64", "Lloyd, float64", *MEDIUM_SHAPE, FLOAT64, 3, "float64"),
+    on_mixture("lloyd-wide-float64", "Lloyd, float64", *WIDE_SHAPE, FLOAT64, 2, "float64"),
+    on_mixture("kmeans-default", DEFAULT_FIT, 4_000_000, 32, 64, DEFAULT, 30),
+    on_mixture("kmeans-minibatch", "`MiniBatchKMeans.fit`", *MEDIUM_SHAPE, MINIBATCH, 1.5),
+    on_images("lloyd", LLOYD, 10, FLOAT32),
+    on_images("default", DEFAULT_FIT, 10, DEFAULT),
+    on_images("lloyd", LLOYD, 256, WIDE),
+    on_images("default", DEFAULT_FIT, 256, DEFAULT),
 ]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.data import mixture
+from benchmarks.data import synthetic
 from benchmarks.workload import Workload
 
 SIDE = 20
@@ -47,15 +47,12 @@ def quantization_error(rows: np.ndarray, units: np.ndarray) -> float:
     return pairwise_distances_argmin_min(rows.astype(np.float64), np.asarray(units, np.float64))[1].mean()
 
 
-def rows_to_map(scale: float) -> np.ndarray:
-    return mixture(int(200_000 * scale), 32, 20)
-
-
+ROWS = synthetic(200_000, 32)
 WORKLOADS = [
     Workload(
         "som",
         "SOM, batch, 20 x 20 units, 200k x 32",
-        rows_to_map,
+        ROWS,
         {"dclust": dclust_map, "fastersom": fastersom_map, "somoclu": somoclu_map},
         quantization_error,
         "quantization error",
@@ -64,7 +61,7 @@ WORKLOADS = [
     Workload(
         "som-online",
         "SOM, online, one epoch, 20 x 20 units, 200k x 32",
-        rows_to_map,
+        ROWS,
         {
             "dclust": lambda rows: dclust_map(rows, algorithm="online", n_epochs=1, sigma_final=1),
             "MiniSom": minisom_map,
@@ -72,6 +69,6 @@ WORKLOADS = [
         quantization_error,
         "quantization error",
         required=2,
-        in_default_set=False,
+        only_by_name=True,
     ),
 ]

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from benchmarks.data import fashion_mnist, mixture
-from benchmarks.workload import Workload
+from benchmarks.data import fashion_mnist, synthetic
+from benchmarks.workload import Workload, call
 
 CLASSES = {
-    "dclust": ("dclust", "GaussianMixture"),
-    "scikit-learn": ("sklearn.mixture", "GaussianMixture"),
-    "gmmx": ("gmmx", "GaussianMixtureSKLearn"),
+    "dclust": "dclust:GaussianMixture",
+    "scikit-learn": "sklearn.mixture:GaussianMixture",
+    "gmmx": "gmmx:GaussianMixtureSKLearn",
 }
 
 
@@ -36,8 +35,7 @@ def by_default(kind: str, k: int, rows: np.ndarray) -> dict[str, Any]:
 
 
 def fit(library: str, options: Callable, kind: str, k: int, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-    module, name = CLASSES[library]
-    model = getattr(import_module(module), name)(k, covariance_type=kind, **options(kind, k, rows))
+    model = call(CLASSES[library], k, covariance_type=kind, **options(kind, k, rows))
     model.fit(rows)
     return tuple(np.asarray(part, np.float64) for part in (model.weights_, model.means_, model.covariances_))
 
@@ -49,10 +47,6 @@ def log_likelihood(rows: np.ndarray, parameters: tuple[np.ndarray, ...]) -> floa
     for weight, mean, covariance in zip(*parameters, strict=True):
         total = np.logaddexp(total, np.log(weight) + multivariate_normal(mean, covariance).logpdf(rows))
     return total.mean()
-
-
-def synthetic(n_rows: int, n_features: int, k: int, dtype: type, scale: float) -> np.ndarray:
-    return mixture(int(n_rows * scale), n_features, k).astype(dtype, copy=False)
 
 
 def workload(
@@ -75,15 +69,14 @@ def workload(
         log_likelihood,
         "log-likelihood",
         required,
-        in_default_set=required is not None,
     )
 
 
-MAIN = partial(synthetic, 500_000, 16, 16, np.float32)
+MAIN = synthetic(500_000, 16, 16)
 WORKLOADS = [
     workload("full", "500k x 16", MAIN, "full", 16, 8),
     workload("diag", "500k x 16", MAIN, "diag", 16, 4),
     workload("default", "500k x 16", MAIN, "full", 16, default=True),
-    workload("float64", "100k x 64 float64", partial(synthetic, 100_000, 64, 8, np.float64), "full", 8),
-    workload("fashion", "Fashion-MNIST", lambda scale: fashion_mnist()[: int(60_000 * scale)], "diag", 10),
+    workload("float64", "100k x 64 float64", synthetic(100_000, 64, 8, "float64"), "full", 8),
+    workload("fashion", "Fashion-MNIST", fashion_mnist(), "diag", 10),
 ]

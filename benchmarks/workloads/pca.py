@@ -5,20 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.data import fashion_mnist, mixture
-from benchmarks.workload import Workload
+from benchmarks.data import fashion_mnist, synthetic
+from benchmarks.workload import Workload, call
 
 
-def ours(n_components: int, rows: np.ndarray) -> np.ndarray:
-    import dclust
-
-    return dclust.PCA(n_components).fit(rows).components_
-
-
-def scikit_learn(solver: str, n_components: int, rows: np.ndarray) -> np.ndarray:
-    from sklearn.decomposition import PCA
-
-    return PCA(n_components, svd_solver=solver, random_state=0).fit(rows).components_
+def fitted_axes(target: str, n_components: int, rows: np.ndarray, **parameters: object) -> np.ndarray:
+    return call(target, n_components, **parameters).fit(rows).components_
 
 
 def captured(rows: np.ndarray, axes: np.ndarray) -> float:
@@ -28,10 +20,6 @@ def captured(rows: np.ndarray, axes: np.ndarray) -> float:
         along += ((centred @ axes.T.astype(np.float64)) ** 2).sum()
         total += (centred**2).sum()
     return along / total
-
-
-def synthetic(n_rows: int, n_features: int, dtype: type, scale: float) -> np.ndarray:
-    return mixture(int(n_rows * scale), n_features, 20).astype(dtype, copy=False)
 
 
 def wide(scale: float) -> np.ndarray:
@@ -49,23 +37,21 @@ def workload(
     required: float | None = None,
     solver: str = "covariance_eigh",
 ) -> Workload:
-    entrants = {"dclust": partial(ours, k), "scikit-learn": partial(scikit_learn, solver, k)}
+    entrants = {
+        "dclust": partial(fitted_axes, "dclust:PCA", k),
+        "scikit-learn": partial(
+            fitted_axes, "sklearn.decomposition:PCA", k, svd_solver=solver, random_state=0
+        ),
+    }
     return Workload(
-        f"pca-{name}",
-        f"PCA, {title}, {k} components",
-        make,
-        entrants,
-        captured,
-        "variance",
-        required,
-        in_default_set=required is not None,
+        f"pca-{name}", f"PCA, {title}, {k} components", make, entrants, captured, "variance", required
     )
 
 
 WORKLOADS = [
-    workload("16", "10M x 16", partial(synthetic, 10_000_000, 16, np.float32), 8, 2),
-    workload("256", "1M x 256", partial(synthetic, 1_000_000, 256, np.float32), 32, 1.5),
-    workload("float64", "2M x 64 float64", partial(synthetic, 2_000_000, 64, np.float64), 16),
-    workload("fashion", "Fashion-MNIST", lambda scale: fashion_mnist()[: int(60_000 * scale)], 50),
+    workload("16", "10M x 16", synthetic(10_000_000, 16), 8, 2),
+    workload("256", "1M x 256", synthetic(1_000_000, 256), 32, 1.5),
+    workload("float64", "2M x 64 float64", synthetic(2_000_000, 64, dtype="float64"), 16),
+    workload("fashion", "Fashion-MNIST", fashion_mnist(), 50),
     workload("wide", "500 x 100k", wide, 10, solver="auto"),
 ]
