@@ -2,19 +2,17 @@
 
 import json
 import sys
-import warnings
-from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
 
 import numpy as np
 import zarr
 
 from benchmarks.interfaces.cells import Cell
 from benchmarks.interfaces.inputs import Store
-from benchmarks.interfaces.subjects import ESTIMATORS, METRICS
+from benchmarks.interfaces.subjects import ESTIMATORS, FUNCTIONS
 
-JOB_METRICS = [name for name in METRICS if name.endswith("_score")]
+JOB_METRICS = [name for name in FUNCTIONS if name.endswith("_score")]
+# The peer's sample. dclust's job measures at least four times as many rows.
 SILHOUETTE_ROWS = 10_000
 
 
@@ -24,8 +22,8 @@ def parameters(use: str, store: Store) -> dict:
 
 
 def makers(cell: Cell) -> dict:
-    """Each peer library's estimator, or None for a metric."""
-    if cell.use == "metrics":
+    """Each peer library's estimator, or None for a function."""
+    if cell.use not in ESTIMATORS:
         return {"sklearn": None}
     method = "fit" if cell.method == "job" else cell.method
     peers = ESTIMATORS[cell.use].peers
@@ -40,17 +38,14 @@ def estimator(library: str, cell: Cell, store: Store):
     return ALGORITHMS[cell.use].load()(**parameters(cell.use, store))
 
 
-def metric(library: str, name: str):
-    score = METRICS[name]
-    if library == "dclust":
-        return partial(resolve_name(f"dclust.metrics:{name}"), **score.options)
-    return partial(score.peer or resolve_name(f"sklearn.metrics.cluster:{name}"), **score.options)
+def function(library: str, name: str):
+    return FUNCTIONS[name].ours if library == "dclust" else FUNCTIONS[name].peer
 
 
 def array_names(cell: Cell) -> tuple[str, ...]:
-    if cell.use != "metrics":
-        return ("data",)
-    return ("data" if METRICS[cell.method].needs_rows else "truth", "labels")
+    if cell.call in FUNCTIONS:
+        return FUNCTIONS[cell.call].arrays
+    return (ESTIMATORS[cell.use].inverts if cell.method == "inverse_transform" else "data",)
 
 
 def job_file(cell: Cell, store: Store, output: Path) -> str:
@@ -62,7 +57,9 @@ def job_file(cell: Cell, store: Store, output: Path) -> str:
     }
     if cell.use == "metrics":
         tables["[input]"]["truth"] = "truth"
-        tables["[evaluate]"] = {"metrics": [name.removesuffix("_score") for name in JOB_METRICS]}
+        tables["[evaluate]"] = {
+            "metrics": [name.removeprefix("metrics.").removesuffix("_score") for name in JOB_METRICS]
+        }
     return "\n".join(
         "\n".join([title, *(f"{key} = {json.dumps(value)}" for key, value in table.items())])
         for title, table in tables.items()
@@ -71,22 +68,16 @@ def job_file(cell: Cell, store: Store, output: Path) -> str:
 
 def peer_job(library: str, cell: Cell, store: Store, output: Path) -> None:
     rows = store.array("data", "numpy")
-    fitted = cell._replace(call="kmeans.job") if cell.use == "metrics" else cell
-    model = estimator(library, fitted, store).fit(rows)
-    result = getattr(model, "labels_", getattr(model, "embedding_", None))
-    if result is None:
-        result = getattr(model, ESTIMATORS[fitted.use].methods[1])(rows)
+    model = estimator(library, cell._replace(call="kmeans.job") if cell.use == "metrics" else cell, store)
+    result = model.fit_predict(rows) if hasattr(model, "fit_predict") else model.fit_transform(rows)
     zarr.create_array(output, data=np.asarray(result))
     if cell.use == "metrics":
-        truth = store.array("truth", "numpy")
+        arrays = {"data": rows, "truth": store.array("truth", "numpy"), "labels": result}
         for name in JOB_METRICS:
-            function = metric(library, name)
-            if name == "silhouette_score":
-                function = partial(function, sample_size=SILHOUETTE_ROWS)
-            function(rows if METRICS[name].needs_rows else truth, result)
+            options = {"sample_size": SILHOUETTE_ROWS} if "silhouette" in name else {}
+            function(library, name)(*map(arrays.get, FUNCTIONS[name].arrays), **options)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
     job = Cell.named(sys.argv[2])
     peer_job(sys.argv[1], job, Store(Path(sys.argv[3]), job.input), Path(sys.argv[4]))

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple, Self
 
-from benchmarks.interfaces.subjects import ESTIMATORS, METRICS
+from benchmarks.interfaces.subjects import ESTIMATORS, FUNCTIONS, MANY_ROWS
 
 ARRAYS = ("numpy", "dask", "zarr")
 COMMANDS = ("threads", "workers")
 SIZES = ("tiny", "medium", "large")
 DTYPES = ("float32", "float64", "uint8")
+METHODS = [f"{use}.{method}" for use, subject in ESTIMATORS.items() for method in subject.methods]
+CALLS = [*METHODS, *FUNCTIONS]
 # A job fits, and stores the per-row result. That of `metrics` is k-means and then every score.
-CALLS = [f"{use}.{method}" for use, subject in ESTIMATORS.items() for method in subject.methods]
-CALLS += [f"metrics.{name}" for name in METRICS]
 JOBS = [f"{use}.job" for use in (*ESTIMATORS, "metrics")]
 
 
@@ -45,7 +45,8 @@ class Cell(NamedTuple):
 
     @property
     def input(self) -> Input:
-        large = (ESTIMATORS.get(self.use) or METRICS.get(self.method, ESTIMATORS["kmeans"])).large_rows
+        subject = ESTIMATORS.get(self.use) or FUNCTIONS.get(self.call)
+        large = subject.large_rows if subject else MANY_ROWS
         shapes = {"tiny": (150, 5), "medium": (max(large // 30, 500), 70), "large": (large, 21)}
         return Input(*shapes[self.size], self.dtype)
 
@@ -57,10 +58,9 @@ def every_cell() -> list[Cell]:
 
 def balanced_cells() -> Iterator[Cell]:
     """Each call at each size through each kind of array, with dtypes in turn; and each job once."""
-    names = [*ESTIMATORS, *METRICS]
+    names = [*ESTIMATORS, *FUNCTIONS]
     for call, interface, size in product(CALLS, ARRAYS, SIZES):
-        use, method = call.split(".")
-        turn = names.index(method if use == "metrics" else use) + SIZES.index(size)
+        turn = names.index(call if call in FUNCTIONS else call.partition(".")[0]) + SIZES.index(size)
         yield Cell(call, interface, size, DTYPES[turn % len(DTYPES)])
     for turn, job in enumerate(JOBS):
         yield Cell(job, COMMANDS[turn % 2], SIZES[turn % 3], DTYPES[(turn + turn // 6) % 3])

@@ -7,6 +7,7 @@ import numpy as np
 import zarr
 
 from benchmarks.interfaces.cells import Input
+from benchmarks.interfaces.subjects import N_COMPONENTS
 
 N_GROUPS = 17
 CHUNK_ROWS = 50_000
@@ -15,7 +16,10 @@ LABEL_DTYPES = {"float32": "int32", "float64": "int64", "uint8": "uint8"}
 
 
 class Store:
-    """`data`, its groups as `truth`, and `labels` that agree with them on most rows."""
+    """`data`, its groups as `truth`, and `labels` that agree with them on most rows.
+
+    `scaled` and `reduced` are of the size and width of what transformers give, for them to invert.
+    """
 
     def __init__(self, folder: Path, shape: Input) -> None:
         self.shape = shape
@@ -35,7 +39,9 @@ class Store:
         # DBSCAN's radius, within which half of the rows have five neighbours.
         radius = np.median(np.partition(cdist(rows[:20], rows), 5)[:, 5])
         group = zarr.create_group(self.path, attributes={"radius": radius})
-        group.create_array("data", data=rows, chunks=(min(n_rows, CHUNK_ROWS), n_features))
+        scaled = (rows / 64).astype(dtype)
+        for name, values in (("data", rows), ("scaled", scaled), ("reduced", scaled[:, :N_COMPONENTS])):
+            group.create_array(name, data=values, chunks=(min(n_rows, CHUNK_ROWS), values.shape[1]))
         for name, values in (("truth", truth), ("labels", labels)):
             codes = np.unique(values, return_inverse=True)[1].astype(LABEL_DTYPES[dtype])
             group.create_array(name, data=codes, chunks=(min(n_rows, CHUNK_ROWS),))

@@ -1,4 +1,4 @@
-"""The estimators and metrics that are timed, with their parameters, their largest input and their peers."""
+"""The estimators and functions that are timed, with their parameters, largest input and peers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from benchmarks.interfaces import peers
-from benchmarks.interfaces.peers import build
+from benchmarks.workload import call
+from benchmarks.workloads.choosing import dclust_choice, sklearn_choice
 
 K = 12
 N_COMPONENTS = 3
@@ -14,6 +15,8 @@ MANY_ROWS = 1_200_000
 SEEDED = {"random_state": 0}
 CLUSTERS = {"n_clusters": K} | SEEDED
 TRANSFORMS, PREDICTS = ("fit", "transform"), ("fit", "predict")
+INVERTS = (*TRANSFORMS, "inverse_transform")
+MAP_ERRORS = ("quantization_error", "topographic_error")
 CENTRES = ("fit", "predict", "transform")
 
 
@@ -26,15 +29,16 @@ class Peer(NamedTuple):
 @dataclass(frozen=True)
 class Subject:
     methods: tuple[str, ...]
-    peers: list[Peer]
+    peers: list[Peer]  # of one library's, the last that has the method
     parameters: dict[str, Any] = field(default_factory=dict)
     large_rows: int = MANY_ROWS  # about as many as the slowest peer takes in a second
     needs_radius: bool = False
+    inverts: str = "scaled"  # the array that `inverse_transform` is given
 
 
 def alike(target, methods=None, **further):
     """A class that takes the same parameters as dclust's."""
-    return Peer(target.partition(".")[0], partial(build, target, **further), methods)
+    return Peer(target.partition(".")[0], partial(call, target, **further), methods)
 
 
 def fixed(library, make, methods=None, **parameters):
@@ -43,42 +47,49 @@ def fixed(library, make, methods=None, **parameters):
 
 
 def lloyd(**parameters):
-    return fixed("sklearn", partial(build, "sklearn.cluster:KMeans"), **parameters | SEEDED)
+    return fixed("sklearn", partial(call, "sklearn.cluster:KMeans"), **parameters | SEEDED)
 
 
 FAISS = partial(fixed, "faiss", peers.Faiss, n_clusters=K)
 NEAREST_ROW = fixed("sklearn", peers.NearestRows, ("predict",), n_neighbors=1)
 
 ESTIMATORS = {
-    "standardize": Subject(TRANSFORMS, [alike("sklearn.preprocessing:StandardScaler")]),
-    "minmax": Subject(TRANSFORMS, [alike("sklearn.preprocessing:MinMaxScaler")]),
-    "normalize": Subject(TRANSFORMS, [alike("sklearn.preprocessing:Normalizer")]),
+    "standardize": Subject(INVERTS, [alike("sklearn.preprocessing:StandardScaler")]),
+    "minmax": Subject(INVERTS, [alike("sklearn.preprocessing:MinMaxScaler")]),
     "clip": Subject(TRANSFORMS, [fixed("sklearn", peers.Clip)]),
-    "log": Subject(TRANSFORMS, [fixed("sklearn", peers.log)], {"offset": 1}),
+    # The fits of these two learn nothing, so only the peer's would read the rows.
+    "normalize": Subject(("transform",), [alike("sklearn.preprocessing:Normalizer")]),
+    "log": Subject(("transform", "inverse_transform"), [fixed("sklearn", peers.log)], {"offset": 1}),
     "pca": Subject(
-        TRANSFORMS,
+        INVERTS,
         [alike("sklearn.decomposition:PCA"), alike("sklearnex.decomposition:PCA")],
         {"n_components": N_COMPONENTS},
+        inverts="reduced",
     ),
     # faiss fits a small sample, so it is the peer of the mini-batch fit.
     "kmeans": Subject(
-        CENTRES,
+        (*CENTRES, "score"),
         [alike("sklearn.cluster:KMeans"), alike("sklearnex.cluster:KMeans"), FAISS(("predict",))],
         CLUSTERS,
     ),
     "minibatch_kmeans": Subject(
-        CENTRES, [alike("sklearn.cluster:MiniBatchKMeans"), FAISS(PREDICTS)], CLUSTERS
+        (*CENTRES, "score", "partial_fit"),
+        [alike("sklearn.cluster:MiniBatchKMeans"), FAISS(PREDICTS)],
+        CLUSTERS,
     ),
     "isodata": Subject(CENTRES, [lloyd(n_clusters=K)], {"expected_clusters": K} | SEEDED),
     # A batch epoch is one of Lloyd's iterations and more, and libraries for maps are slower than those.
     "som": Subject(
-        CENTRES,
-        [lloyd(n_clusters=64, init="random", n_init=1, max_iter=10)],
+        (*CENTRES, *MAP_ERRORS),
+        [
+            lloyd(n_clusters=64, init="random", n_init=1, max_iter=10),
+            fixed("sklearn", peers.Units, MAP_ERRORS, side=8),
+        ],
         {"shape": [8, 8], "n_epochs": 10} | SEEDED,
         200_000,
     ),
     "gmm": Subject(
-        (*PREDICTS, "predict_proba"),
+        (*PREDICTS, "predict_proba", "score_samples", "score", "aic", "bic"),
         [alike("sklearn.mixture:GaussianMixture")],
         {"n_components": K} | SEEDED,
         25_000,
@@ -130,31 +141,44 @@ ESTIMATORS = {
 }
 
 
-@dataclass(frozen=True)
-class Score:
-    needs_rows: bool
+class Function(NamedTuple):
+    arrays: tuple[str, ...]
+    ours: Callable[..., Any]
+    peer: Callable[..., Any]  # made of scikit-learn
     large_rows: int = MANY_ROWS
-    peer: Callable[..., Any] | None = None  # by default, the same name in sklearn.metrics.cluster
-    options: dict[str, Any] = field(default_factory=dict)
 
 
-METRICS = {
-    "silhouette_score": Score(True, 6000),
-    "silhouette_samples": Score(True, 6000),
-    "sampled_silhouette": Score(True, peer=peers.silhouette, options={"sample_size": 4000} | SEEDED),
-    "calinski_harabasz_score": Score(True),
-    "davies_bouldin_score": Score(True),
-    "inertia": Score(True, peer=peers.inertia),
-    "rand_score": Score(False),
-    "adjusted_rand_score": Score(False),
-    "mutual_info_score": Score(False),
-    "normalized_mutual_info_score": Score(False),
-    "adjusted_mutual_info_score": Score(False),
-    "homogeneity_score": Score(False),
-    "completeness_score": Score(False),
-    "v_measure_score": Score(False),
-    "fowlkes_mallows_score": Score(False),
-    "homogeneity_completeness_v_measure": Score(False),
-    "contingency_matrix": Score(False),
-    "pair_confusion_matrix": Score(False),
-}
+AGAINST_TRUTH, OF_ROWS = ("truth", "labels"), ("data", "labels")
+
+
+def metric(name, arrays, large_rows=MANY_ROWS, peer=None, **options):
+    peer = peer or partial(call, f"sklearn.metrics.cluster:{name}")
+    ours = partial(call, f"dclust.metrics:{name}", **options)
+    return f"metrics.{name}", Function(arrays, ours, partial(peer, **options), large_rows)
+
+
+CHOOSERS = [partial(side, "calinski_harabasz", ks=range(2, 7)) for side in (dclust_choice, sklearn_choice)]
+SKLEARN_SILHOUETTE = partial(call, "sklearn.metrics:silhouette_score")
+FUNCTIONS = dict(
+    [
+        ("choose_k", Function(("data",), *CHOOSERS, large_rows=300_000)),
+        metric("silhouette_score", OF_ROWS, 6000),
+        metric("silhouette_samples", OF_ROWS, 6000),
+        metric("sampled_silhouette", OF_ROWS, peer=SKLEARN_SILHOUETTE, sample_size=4000, **SEEDED),
+        metric("calinski_harabasz_score", OF_ROWS),
+        metric("davies_bouldin_score", OF_ROWS),
+        metric("inertia", OF_ROWS, peer=peers.inertia),
+        metric("rand_score", AGAINST_TRUTH),
+        metric("adjusted_rand_score", AGAINST_TRUTH),
+        metric("mutual_info_score", AGAINST_TRUTH),
+        metric("normalized_mutual_info_score", AGAINST_TRUTH),
+        metric("adjusted_mutual_info_score", AGAINST_TRUTH),
+        metric("homogeneity_score", AGAINST_TRUTH),
+        metric("completeness_score", AGAINST_TRUTH),
+        metric("v_measure_score", AGAINST_TRUTH),
+        metric("fowlkes_mallows_score", AGAINST_TRUTH),
+        metric("homogeneity_completeness_v_measure", AGAINST_TRUTH),
+        metric("contingency_matrix", AGAINST_TRUTH),
+        metric("pair_confusion_matrix", AGAINST_TRUTH),
+    ]
+)

@@ -1,13 +1,13 @@
-"""The results as Markdown."""
+"""The results as Markdown. A ratio is the best peer's time over dclust's."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from benchmarks.interfaces.cells import ARRAYS, COMMANDS, Cell
-from benchmarks.interfaces.subjects import METRICS
+from benchmarks.interfaces.subjects import AGAINST_TRUTH, FUNCTIONS
+from benchmarks.timing import print_table
 
-# On tiny input a call may take this long, or twice as long as scikit-learn's.
-ALLOWED_SECONDS = 0.005
+UNNOTICED_SECONDS = 0.005
 NAMES = {"sklearn": "scikit-learn", "sklearnex": "intelex"}
 
 
@@ -26,53 +26,47 @@ class Result(NamedTuple):
 
     @property
     def is_lost(self) -> bool:
-        allowed = max(ALLOWED_SECONDS, 2 * self.peers["sklearn"] * (self.cell.size == "tiny"))
-        return self.ratio < 1 and self.seconds > allowed
-
-
-def markdown(header: list[str], rows: Iterable[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+        return self.ratio < 1 and self.seconds > UNNOTICED_SECONDS
 
 
 def times(ratio: float) -> str:
     return f"{ratio:,.0f}" if ratio >= 9.95 else f"{ratio:.2g}" if ratio < 0.95 else f"{ratio:.1f}"
 
 
-def span(results: list[Result]) -> str:
-    ratios = sorted(result.ratio for result in results)
+def span(results: list[Result], interface: str) -> str:
+    ratios = sorted(result.ratio for result in results if result.cell.interface == interface)
     return "-".join(dict.fromkeys(map(times, ratios[:1] + ratios[-1:])))
 
 
-def row_name(cell: Cell) -> str:
-    if cell.use == "metrics" and not METRICS[cell.method].needs_rows:
-        return "scores against known labels"
-    return f"`{cell.call}`"
+def by_call(results: list[Result]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        name = result.cell.call
+        needs_truth = name in FUNCTIONS and FUNCTIONS[name].arrays == AGAINST_TRUTH
+        groups.setdefault("scores against known labels" if needs_truth else f"`{name}`", []).append(result)
+    return groups
 
 
-def summary_rows(results: list[Result]) -> Iterator[list[str]]:
-    for name in dict.fromkeys(row_name(result.cell) for result in results):
-        mine = [result for result in results if row_name(result.cell) == name]
-        tiny = [r.seconds for r in mine if (r.cell.size, r.cell.interface) == ("tiny", "numpy")]
-        columns = [[r for r in mine if r.cell.interface == i and r.cell.size != "tiny"] for i in ARRAYS]
-        yield [name, f"{max(tiny) * 1e3:.1f}" if tiny else "", *map(span, columns)]
+def call_rows(results: list[Result]) -> Iterator[list[str]]:
+    """The longest time on tiny NumPy input, and the range of ratios on medium and large input."""
+    for name, group in by_call(results).items():
+        tiny = [r.seconds for r in group if (r.cell.size, r.cell.interface) == ("tiny", "numpy")]
+        others = [result for result in group if result.cell.size != "tiny"]
+        yield [name, f"{max(tiny) * 1e3:.1f}" if tiny else "", *(span(others, kind) for kind in ARRAYS)]
 
 
-def summary(results: list[Result]) -> str:
-    """Ranges of the best peer's time over dclust's, on medium and large input; then those of the jobs."""
-    rows = summary_rows([result for result in results if result.cell.interface in ARRAYS])
-    calls = markdown(["Call", "Tiny, ms", "NumPy", "Dask", "Zarr"], rows)
-    jobs = [[span([r for r in results if r.cell.interface == interface]) for interface in COMMANDS]]
-    return calls + "\n\n" + markdown(["`dclust run`", "`dclust run --workers 2`"], jobs)
+def cell_row(result: Result) -> list[str]:
+    peer = f"{NAMES.get(result.best_peer, result.best_peer)} {result.peers[result.best_peer] * 1e3:,.1f}"
+    return [f"`{result.cell}`", f"{result.seconds * 1e3:,.1f}", peer, times(result.ratio)]
 
 
-def details(results: list[Result]) -> str:
-    rows = (
-        [
-            f"`{result.cell}`",
-            f"{result.seconds * 1e3:,.1f}",
-            f"{NAMES.get(result.best_peer, result.best_peer)} {min(result.peers.values()) * 1e3:,.1f}",
-            times(result.ratio),
-        ]
-        for result in sorted(results, key=lambda result: result.ratio)
-    )
-    return markdown(["Cell", "dclust, ms", "Best peer, ms", "Ratio"], rows)
+def print_tables(results: list[Result], each: bool) -> None:
+    calls = [result for result in results if result.cell.interface in ARRAYS]
+    jobs = by_call([result for result in results if result.cell.interface in COMMANDS])
+    print_table(["Call", "Tiny, ms", "NumPy", "Dask", "Zarr"], call_rows(calls))
+    print()
+    job_rows = ([name, *(span(group, command) for command in COMMANDS)] for name, group in jobs.items())
+    print_table(["Job", "`dclust run`", "`dclust run --workers 2`"], job_rows)
+    print()
+    listed = sorted(results if each else [r for r in calls if r.is_lost], key=lambda result: result.ratio)
+    print_table(["Cell", "dclust, ms", "Best peer, ms", "Ratio"], map(cell_row, listed))
