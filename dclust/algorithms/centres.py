@@ -45,6 +45,12 @@ class Members:
     def inertia(self) -> float:
         return float(self.scatter.sum())
 
+    def radii(self) -> np.ndarray:
+        """The root of each cluster's mean squared distance from its own mean."""
+        weights = np.where(self.weights > 0, self.weights, 1)
+        steps = self.offsets / weights[:, None]
+        return np.sqrt(np.maximum(self.scatter / weights - np.einsum("ij,ij->i", steps, steps), 0))
+
     def mean_variance(self, points: np.ndarray) -> float:
         """The variance of all the rows, averaged over features: the scale of scikit-learn's `tol`."""
         total = self.weights.sum()

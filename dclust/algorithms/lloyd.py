@@ -12,10 +12,17 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
 from dclust.kernels.cluster_sums import move_to_means
 from dclust.kernels.direct import distances_to
+from dclust.kernels.ledger import repays_ledger
 from dclust.kernels.nearest import Centres
 from dclust.kernels.norms import unit_rows
 
 Reason = Literal["gain", "tol", "max_iter"]
+
+# A ledger of sums costs about one more pass to open, and pays once few rows change cluster.
+_LONG_RUN = 16
+_UNSETTLED_ITERATIONS = 2
+# Sums about an anchor that is farther from its cluster would lose digits.
+_ANCHOR_RADII = 4
 
 
 class Stop(NamedTuple):
@@ -36,6 +43,7 @@ class Solution(NamedTuple):
 def lloyd(blocks: Blocks, centres: Centres, stop: Stop, metric: Metric) -> Fit[Solution]:
     least_movement, inertias = 0.0, []
     reason: Reason = "max_iter"
+    is_long = stop.max_iter >= _LONG_RUN and repays_ledger(blocks.layout.block_rows, *centres.points.shape)
     for n_iter in range(1, stop.max_iter + 1):
         members = yield from assign(blocks, centres)
         if n_iter == 1 and stop.tol:
@@ -49,6 +57,8 @@ def lloyd(blocks: Blocks, centres: Centres, stop: Stop, metric: Metric) -> Fit[S
         if metric == "cosine":
             means, gain, movement = _onto_sphere(centres.points, means, members)
         centres = centres.moved_to(means)
+        if is_long and n_iter >= _UNSETTLED_ITERATIONS:
+            centres.anchor(_ANCHOR_RADII * members.radii())
         if not n_relocated and (movement <= least_movement or gain < stop.gain * inertia):
             reason = "gain" if stop.gain else "tol"
             break

@@ -7,10 +7,10 @@ import numpy as np
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.simd import fma, load_like, prefetch, store, zero_line
 from dclust.kernels.vectors import (
+    LINE,
     UNWEIGHTED,
 )
 
-_LINE = 8
 # Rows are added right after they are labelled, a batch at a time, while the next batch is fetched.
 BATCH_BYTES = 2**17
 # Narrow rows take turns among copies of the sums, so that neighbours in one cluster need not wait.
@@ -26,7 +26,7 @@ class Tally(NamedTuple):
 
     @classmethod
     def start(cls, weights: np.ndarray | None, centres: np.ndarray) -> "Tally":
-        is_narrow = centres.shape[1] <= _LINE and len(centres) <= _MAX_COPIED and weights is None
+        is_narrow = centres.shape[1] <= LINE and len(centres) <= _MAX_COPIED and weights is None
         work = _aligned_work(*centres.shape, _COPIES if is_narrow else 1)
         return cls(UNWEIGHTED if weights is None else weights, work)
 
@@ -45,8 +45,8 @@ def cluster_sums(
 
 @kernel
 def _aligned_work(n_centres: int, n_features: int, n_copies: int) -> np.ndarray:
-    stride = (-(-n_features // _LINE) + 2) * _LINE
-    raw = np.zeros(n_centres * n_copies * stride + _LINE)
+    stride = (-(-n_features // LINE) + 2) * LINE
+    raw = np.zeros(n_centres * n_copies * stride + LINE)
     skip = np.int64(-raw.ctypes.data % 64) // 8
     return raw[skip : skip + n_centres * n_copies * stride].reshape((n_centres, n_copies, stride))
 
@@ -62,8 +62,8 @@ def _add_rows(
     is_narrow: bool,
 ) -> None:
     n_features, work = rows.shape[1], tally.work
-    n_before_last = 0 if is_narrow else work.shape[2] - 3 * _LINE
-    n_last, stride = n_features - n_before_last, n_before_last + 3 * _LINE
+    n_before_last = 0 if is_narrow else work.shape[2] - 3 * LINE
+    n_last, stride = n_features - n_before_last, n_before_last + 3 * LINE
     ahead = min((stop - first) * n_features, 4 * BATCH_BYTES // rows.itemsize)
     for row in range(first, stop):
         weight = 1.0 if is_narrow or not len(tally.weights) else tally.weights[np.uint64(row)]
@@ -71,7 +71,7 @@ def _add_rows(
         source, centre = row * n_features, label * n_features
         sums = (label * _COPIES + (row & (_COPIES - 1)) if is_narrow else label) * stride
         squares = zero_line()
-        for feature in range(0, n_before_last, _LINE):
+        for feature in range(0, n_before_last, LINE):
             prefetch(rows, source + feature + ahead)
             offset = load_like(squares, rows, source + feature, None)
             offset -= load_like(squares, centres, centre + feature, None)
@@ -83,8 +83,8 @@ def _add_rows(
         offset -= load_like(squares, centres, centre + n_before_last, n_last)
         store(work, last, fma(offset, weight, load_like(squares, work, last, None)))
         squares = offset * offset if is_narrow else fma(offset, offset, squares)
-        store(work, last + _LINE, fma(squares, weight, load_like(squares, work, last + _LINE, None)))
-        store(work, last + 2 * _LINE, load_like(squares, work, last + 2 * _LINE, None) + weight)
+        store(work, last + LINE, fma(squares, weight, load_like(squares, work, last + LINE, None)))
+        store(work, last + 2 * LINE, load_like(squares, work, last + 2 * LINE, None) + weight)
 
 
 @kernel
@@ -106,8 +106,8 @@ def finish(work: np.ndarray, n_features: int) -> np.ndarray:
         for copy in range(n_copies):
             for feature in range(np.uint64(n_features)):
                 sums[cluster, feature] += work[cluster, copy, feature]
-            for lane in range(_LINE):
-                sums[cluster, n_features] += work[cluster, copy, stride - 2 * _LINE + lane]
+            for lane in range(LINE):
+                sums[cluster, n_features] += work[cluster, copy, stride - 2 * LINE + lane]
             sums[cluster, n_features + 1] += work[cluster, copy, stride - 1]
     return sums
 

@@ -1,7 +1,8 @@
 """Each row's nearest centre, exactly: the labels of brute force in float64, ties to the lowest index."""
 
 import hashlib
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,55 +11,80 @@ from dclust.kernels.cluster_sums import NO_TALLY, Tally, add_rows, finish
 from dclust.kernels.direct import distances_to
 from dclust.kernels.int8_search import Int8Search, neighbourly_order
 from dclust.kernels.int8_tile import AVAILABLE, MAX_FEATURES
+from dclust.kernels.ledger import Ledger
 from dclust.kernels.panels import frame_for
 from dclust.kernels.tile_search import TileSearch
 
 # Where 8-bit codes repay their making, as measured.
 _INT8_SIDE = 64
 _INT8_AREA = 2**15
+_INT8_ROWS = 1024
 # What a block's cache may hold. The oldest bounds make way.
 CACHE_ROW_BYTES = 8
 CACHE_FEATURE_BYTES = 2
 _CACHE_FLOOR_BYTES = 2**20
 
 
+class _Cached(NamedTuple):
+    lineage: bytes
+    state: Any  # of the search
+    ledger: Ledger | None
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(array.nbytes for array in (*self.state, *(self.ledger or ())))
+
+
 class Centres:
     """Points to search among, for rows of one dtype. `moved_to` lets the next search reuse this one."""
 
     def __init__(self, points: np.ndarray, dtype: DTypeLike) -> None:
-        self._place(points)
-        self._frame = frame_for(self.points.astype(dtype))
-        n_centres, n_features = self.points.shape
-        is_wide = (
-            min(n_centres, n_features) >= _INT8_SIDE
-            and self.points.size >= _INT8_AREA
-            and n_features <= MAX_FEATURES
-        )
-        self._order = neighbourly_order(self.points) if is_wide else None
-        self._moved = np.zeros(n_centres)
-        # Bounds mean something only in the frame and order that the first centres of a line set.
-        self._lineage, self._previous = self._stamp, b""
-
-    def _place(self, points: np.ndarray) -> None:
         self.points = np.ascontiguousarray(points, np.float64)
-        self._stamp = hashlib.sha256(self.points.data).digest()
-        self._search: Any = None
+        self._frame = frame_for(self.points.astype(dtype))
+        self._moved, self._previous = np.zeros(len(self)), b""
+        self._anchors: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.points)
 
+    @cached_property
+    def _stamp(self) -> bytes:
+        return hashlib.sha256(self.points.data).digest()
+
+    @cached_property
+    def _lineage(self) -> bytes:
+        """Bounds mean something only in the frame and order that the first centres of a line set."""
+        return self._stamp
+
+    @cached_property
+    def _order(self) -> np.ndarray | None:
+        is_wide = min(self.points.shape) >= _INT8_SIDE and self.points.size >= _INT8_AREA
+        return neighbourly_order(self.points) if is_wide and self.points.shape[1] <= MAX_FEATURES else None
+
+    @cached_property
+    def _tile_search(self) -> TileSearch:
+        return TileSearch(self.points, self._frame, self._moved)
+
+    @cached_property
+    def _search(self) -> Any:
+        if self._order is None or not AVAILABLE:
+            return self._tile_search
+        return Int8Search(self.points, self._frame, self._moved, self._order)
+
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_search": None}  # it is laid out for this machine's processor
+        """Without the searches, which are laid out for this machine's processor."""
+        names = ("points", "_frame", "_moved", "_previous", "_anchors", "_stamp", "_lineage", "_order")
+        return {name: getattr(self, name) for name in names}
 
     def moved_to(self, points: np.ndarray) -> Self:
         successor = object.__new__(type(self))
-        successor.__dict__.update(self.__dict__)
-        successor._place(points)
-        successor._moved = np.sqrt(
-            distances_to(successor.points, self.points, np.arange(len(self), dtype=np.int32))
-        )
-        successor._previous = self._stamp
+        vars(successor).update(self.__getstate__(), points=np.ascontiguousarray(points, np.float64))
+        successor._previous = vars(successor).pop("_stamp")
+        successor._moved = successor._apart_from(self.points)
         return successor
+
+    def _apart_from(self, points: np.ndarray) -> np.ndarray:
+        return np.sqrt(distances_to(self.points, points, np.arange(len(self), dtype=np.int32)))
 
     def rounded(self, dtype: DTypeLike) -> Self:
         """These centres as a dtype stores them, in their place: they reuse the search before this one."""
@@ -67,41 +93,48 @@ class Centres:
         successor._previous = self._previous
         return successor
 
+    def anchor(self, reach: np.ndarray) -> None:
+        """Let `sums` keep a ledger from here on. An anchor stays while its centre is within its `reach`."""
+        anchors = self.points if self._anchors is None else self._anchors
+        self._anchors = np.where((self._apart_from(anchors) <= reach)[:, None], anchors, self.points)
+
     def labels(self, rows: np.ndarray, cache: dict[Any, Any] | None = None) -> np.ndarray:
         """int32. The rows' `cache` changes no answer, but its next user overwrites the array."""
-        return self._assign(rows, cache, NO_TALLY)
+        found = self._assign(rows, cache, NO_TALLY)
+        self._remember(found, rows, cache)
+        return found.state.labels
 
     def sums(
         self, rows: np.ndarray, weights: np.ndarray | None, cache: dict[Any, Any] | None = None
     ) -> np.ndarray:
-        """`cluster_sums` of the rows' labels, in one sweep over memory."""
-        tally = Tally.start(weights, self.points)
-        self._assign(rows, cache, tally)
-        return finish(tally.work, rows.shape[1])
+        """`cluster_sums` of the rows' labels, in one sweep over memory or from a ledger."""
+        if self._anchors is None:
+            tally = Tally.start(weights, self.points)
+            self._remember(self._assign(rows, cache, tally), rows, cache)
+            return finish(tally.work, rows.shape[1])
+        found = self._assign(rows, cache, NO_TALLY)
+        ledger = found.ledger or Ledger.empty(len(rows), self.points)
+        sums = ledger.sums(rows, weights, found.state.labels, self._anchors, self.points)
+        self._remember(found._replace(ledger=ledger), rows, cache)
+        return sums
 
-    def _assign(self, rows: np.ndarray, cache: dict[Any, Any] | None, tally: Tally) -> np.ndarray:
+    def _assign(self, rows: np.ndarray, cache: dict[Any, Any] | None, tally: Tally) -> _Cached:
         if cache is None:
-            return self._searcher().assign(rows, None, tally).labels
-        lineage, state = cache.pop(self._stamp, (None, None))
-        if state is None:
-            lineage, state = cache.pop(self._previous, (None, None))
-            reusable = state if lineage == self._lineage else None
-            lineage, state = self._lineage, self._searcher().assign(rows, reusable, tally)
-        else:
-            add_rows(rows, 0, len(rows), state.labels, self.points, tally)
-        room = max(_CACHE_FLOOR_BYTES, len(rows) * (CACHE_ROW_BYTES + CACHE_FEATURE_BYTES * rows.shape[1]))
+            search = self._search if len(rows) >= _INT8_ROWS else self._tile_search
+            return _Cached(b"", search.assign(rows, None, tally), None)
+        if same := cache.pop(self._stamp, None):
+            add_rows(rows, 0, len(rows), same.state.labels, self.points, tally)
+            return same
+        earlier = cache.pop(self._previous, None)
+        _, state, ledger = earlier if earlier and earlier.lineage == self._lineage else (None, None, None)
+        return _Cached(self._lineage, self._search.assign(rows, state, tally), ledger)
+
+    def _remember(self, found: _Cached, rows: np.ndarray, cache: dict[Any, Any] | None) -> None:
         if cache:
-            n_others = max(0, room // sum(array.nbytes for array in state) - 1)
+            row_bytes = CACHE_ROW_BYTES + CACHE_FEATURE_BYTES * rows.shape[1]
+            n_others = max(0, max(_CACHE_FLOOR_BYTES, len(rows) * row_bytes) // found.n_bytes - 1)
             stamps = [key for key in list(cache) if isinstance(key, bytes)]
             for stamp in stamps[: max(0, len(stamps) - n_others)]:
                 cache.pop(stamp, None)
-        cache[self._stamp] = lineage, state
-        return state.labels
-
-    def _searcher(self) -> Any:
-        if self._search is None:
-            if self._order is not None and AVAILABLE:
-                self._search = Int8Search(self.points, self._frame, self._moved, self._order)
-            else:
-                self._search = TileSearch(self.points, self._frame, self._moved)
-        return self._search
+        if cache is not None:
+            cache[self._stamp] = found

@@ -7,9 +7,9 @@ from numpy.typing import DTypeLike
 
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.simd import fma, largest, load_like, maximum, store_first, total, zero_line
+from dclust.kernels.vectors import LINE
 
 _POWERS = {"max": 0, "l1": 1, "l2": 2}
-_LINE = 8
 
 
 def unit_rows(
@@ -36,7 +36,7 @@ def has_direction(rows: np.ndarray) -> np.ndarray:
 def _norm(rows: np.ndarray, row: int, power: int, unit: float) -> float:
     n_features, zero = rows.shape[1], zero_line()
     sums = zero
-    for first in range(0, n_features, _LINE):
+    for first in range(0, n_features, LINE):
         values = load_like(zero, rows, row * n_features + first, n_features - first) * unit
         if power == 2:
             sums = fma(values, values, sums)
@@ -54,6 +54,6 @@ def _normalize(rows: np.ndarray, power: int, result: np.ndarray) -> None:
         if not 1e-140 < norm < 1e140:  # the squares may have left the range of float64
             unit = 2.0**600 if norm < 1 else 2.0**-600
             norm = _norm(rows, row, power, unit) or 1.0
-        for first in range(0, n_features, _LINE):
+        for first in range(0, n_features, LINE):
             at, remaining = row * n_features + first, n_features - first
             store_first(result, at, load_like(zero, rows, at, remaining) * unit / norm, remaining)

@@ -32,6 +32,7 @@ from dclust.kernels.vectors import GROUP
 
 # With fewer features the plain error bound leaves few close calls.
 _WIDE = 32
+_LONG_BATCH = 4096
 # Bounds are rounded down and movements up, by more than float32 can err.
 DOWN = np.float32(1 - 2**-21)
 UP = np.float32(1 + 2**-21)
@@ -155,8 +156,9 @@ def _assign(
     tally: Tally,
 ) -> None:
     width = lanes(panels)
-    # With many centres, full panels matter more than staying in the cache.
-    batch_rows = (max(BATCH_BYTES // (rows.shape[1] * rows.itemsize), 2 * len(centres)) // width + 1) * width
+    # With many centres, or no rows to add afterwards, full panels matter more than staying in the cache.
+    fewest_rows = 2 * len(centres) if len(tally.work) else _LONG_BATCH
+    batch_rows = (max(BATCH_BYTES // (rows.shape[1] * rows.itemsize), fewest_rows) // width + 1) * width
     losses = np.empty(len(centres), np.float32)
     _fill_gap_losses(moved, packed.frame.scale, losses)
     numbers = np.empty(len(packed.packed) * GROUP, np.float32)

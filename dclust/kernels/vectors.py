@@ -21,6 +21,7 @@ VECTOR_BYTES = max(64, 2 * REGISTER_BYTES)
 
 # The accumulators of a group take half of the registers on AVX-512, AVX2 and NEON alike.
 GROUP = 8 if REGISTER_BYTES == 64 else 4
+LINE = 8  # float64 values in a cache line
 LANE_NUMBERS = np.arange(VECTOR_BYTES // 4, dtype=np.float32)
 FLOAT64 = np.empty(0)  # names a dtype to `splat`
 UNWEIGHTED = np.empty(0)  # in place of None, for which Numba would compile a kernel again
