@@ -10,13 +10,9 @@ from sklearn.base import clone
 
 from dclust.algorithms.base import Cost
 from dclust.algorithms.centres import Metric, in_metric
-from dclust.algorithms.coreset import weighted_sample
-from dclust.algorithms.kmeans import KMeans
-from dclust.algorithms.kmeans_search import last_sample_size
-from dclust.algorithms.parameters import generator
+from dclust.algorithms.kmeans import draft_together, shares_a_sample
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
-from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, reduce, together
 from dclust.engine.sampling import MAX_SAMPLE_BYTES
 from dclust.metrics.dispersion import Dispersion, weighted_dispersion_of
@@ -47,8 +43,8 @@ def metric_of(estimator: Any) -> Metric:
 
 def fit_candidates(estimator: Any, blocks: Blocks, ks: Sequence[int]) -> Fit[list[Candidate]]:
     models = [with_k(estimator, k) for k in ks]
-    if _shares_a_sample(estimator):
-        return (yield from _from_one_sample(models, blocks))
+    if shares_a_sample(estimator):
+        return list(map(Candidate, models, (yield from draft_together(models, blocks))))
     for batch, _ in _batches(models, blocks.layout.n_rows, blocks.n_features, blocks.dtype):
         yield from together(model.fitting(blocks) for model in batch)
     return [Candidate(model) for model in models]
@@ -56,7 +52,7 @@ def fit_candidates(estimator: Any, blocks: Blocks, ks: Sequence[int]) -> Fit[lis
 
 def fitting_cost(estimator: Any, ks: Sequence[int], n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
     models = [with_k(estimator, k) for k in ks]
-    if _shares_a_sample(estimator):
+    if shares_a_sample(estimator):
         costs = [model.cost(n_rows, n_features, dtype) for model in models]
         return replace(costs[-1], task_bytes=sum(cost.task_bytes for cost in costs))
     batches = [costs for _, costs in _batches(models, n_rows, n_features, dtype)]
@@ -66,10 +62,6 @@ def fitting_cost(estimator: Any, ks: Sequence[int], n_rows: int, n_features: int
         max(sum(cost.driver_bytes for cost in costs) for costs in batches),
         batches[-1][-1].whole_bytes,
     )
-
-
-def _shares_a_sample(estimator: Any) -> bool:
-    return isinstance(estimator, KMeans) and isinstance(estimator.init, str) and estimator.init == "auto"
 
 
 def _batches(models: list[Any], *shape: Any) -> Iterator[tuple[list[Any], list[Cost]]]:
@@ -83,27 +75,6 @@ def _batches(models: list[Any], *shape: Any) -> Iterator[tuple[list[Any], list[C
         batch.append(model)
         costs.append(cost)
     yield batch, costs
-
-
-def _from_one_sample(models: list[KMeans], blocks: Blocks) -> Fit[list[Candidate]]:
-    """Centres from a large sample are all but final, so those stay drafts until one is chosen."""
-    largest = models[-1]
-    if largest.metric == "cosine":
-        blocks = keep(in_metric(blocks, "cosine"))
-    rng, size = generator(largest.random_state), last_sample_size(blocks, largest.n_clusters)
-    sample, n_rows = yield from weighted_sample(blocks, size, largest.n_clusters, rng)
-    candidates, unfinished = [], []
-    for model in reversed(models):
-        size = last_sample_size(blocks, model.n_clusters)
-        sample = sample.thinned(size) if 1.1 * size < len(sample) and n_rows > 2 * size else sample
-        points, is_large = model._search(sample, n_rows, size, rng)
-        model.n_features_in_ = blocks.n_features
-        model._record(points, np.nan, blocks.dtype)
-        rest = model._converge(blocks, [points], model._stop(is_large))
-        candidates.append(Candidate(model, rest if is_large else None))
-        unfinished += [] if is_large else [rest]
-    yield from together(unfinished)
-    return candidates[::-1]
 
 
 def score_candidates(

@@ -142,3 +142,32 @@ class KMeans(BaseKMeans):
         # Labels and inertia are those of the centres as they are stored, in the data's dtype.
         stored = solution.centres.rounded(blocks.dtype)
         return solution, (yield from assign(blocks, stored))
+
+
+def shares_a_sample(estimator: object) -> bool:
+    """Whether `draft_together` can fit copies of it."""
+    return isinstance(estimator, KMeans) and isinstance(estimator.init, str) and estimator.init == "auto"
+
+
+def draft_together(models: list[KMeans], blocks: Blocks) -> Fit[list[Fit[None] | None]]:
+    """Fit models of rising `n_clusters` from one sample, and give the passes that each still lacks.
+
+    Centres from a large sample are all but final, so those stay drafts until one is chosen.
+    """
+    largest = models[-1]
+    if largest.metric == "cosine":
+        blocks = keep(in_metric(blocks, "cosine"))
+    rng, size = generator(largest.random_state), last_sample_size(blocks, largest.n_clusters)
+    sample, n_rows = yield from weighted_sample(blocks, size, largest.n_clusters, rng)
+    lacking, unfinished = [], []
+    for model in reversed(models):
+        size = last_sample_size(blocks, model.n_clusters)
+        sample = sample.thinned(size) if 1.1 * size < len(sample) and n_rows > 2 * size else sample
+        points, is_large = model._search(sample, n_rows, size, rng)
+        model.n_features_in_ = blocks.n_features
+        model._record(points, np.nan, blocks.dtype)
+        rest = model._converge(blocks, [points], model._stop(is_large))
+        lacking.append(rest if is_large else None)
+        unfinished += [] if is_large else [rest]
+    yield from together(unfinished)
+    return lacking[::-1]

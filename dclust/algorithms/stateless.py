@@ -8,9 +8,10 @@ from sklearn.utils import Tags
 
 from dclust.algorithms.base import Cost, Transformer
 from dclust.algorithms.parameters import check_parameters
-from dclust.data.arrays import is_in_memory, table_of
+from dclust.data.arrays import array_table, is_in_memory, table_of
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
+from dclust.engine.driver import drive
 from dclust.engine.passes import Fit, count_rows
 
 
@@ -24,8 +25,13 @@ class Stateless(OneToOneFeatureMixin, Transformer):
         return Cost(passes=0)
 
     def _fit(self, blocks: Blocks) -> Fit[None]:
-        if blocks.in_memory:  # where reading is cheap, refuse NaN at once
-            yield from count_rows(blocks)
+        yield from ()
+
+    def _validated(self, X: Any, reset: bool) -> np.ndarray:
+        array = super()._validated(X, reset)
+        if reset and array.dtype.kind == "f":  # where reading is cheap, a fit refuses NaN at once
+            drive(count_rows(array_table(array).blocks))
+        return array
 
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
         return {"embedding": self._output(dtype, self.n_features_in_)}

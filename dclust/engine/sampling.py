@@ -91,7 +91,7 @@ def sample_block(block: Block, rates: float | np.ndarray, seed: int) -> Drawn:
     draws = uniform_at(positions, seed)
     drawn = np.flatnonzero(draws < rates)
     part = Sample(
-        block.rows.take(drawn, axis=0),
+        block.rows if len(drawn) == len(block) else block.rows.take(drawn, axis=0),
         np.ones(len(drawn)) if block.weights is None else block.weights[drawn],
         positions[drawn],
         draws[drawn],
