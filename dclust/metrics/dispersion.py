@@ -1,6 +1,5 @@
 """The size, mean and scatter of each cluster, and the scores that rest on them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -10,6 +9,7 @@ import numpy as np
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
+from dclust.engine.threads import strips
 from dclust.kernels.cluster_sums import cluster_sums
 from dclust.kernels.direct import distances_to
 from dclust.kernels.labels import last_rows
@@ -81,15 +81,19 @@ class Dispersion:
                 f"The {score} needs at least 2 clusters, and fewer clusters than rows."
             )
 
-    def slices(self, n_rows: int, most: int = _MAX_CELLS) -> Iterator[slice]:
+    def slices(self, n_rows: int, most: int = _MAX_CELLS) -> list[slice]:
         """Cut rows so that their distances to the means take little memory."""
-        step = min(most, max(32, _MAX_CELLS // max(self.means.shape)))
-        return (slice(start, start + step) for start in range(0, n_rows, step))
+        return strips(n_rows, min(most, max(32, _MAX_CELLS // max(self.means.shape))))
 
 
 def dispersion_of(column: str, block: Block) -> Dispersion | None:
     block = labelled_rows(block, column)
     return Dispersion.of(block.rows, block.columns[column]) if len(block) else None
+
+
+def directions_of(column: str, block: Block) -> Dispersion | None:
+    block = labelled_rows(block, column)
+    return Dispersion.of(unit_rows(block.rows, np.float64), block.columns[column]) if len(block) else None
 
 
 def weighted_dispersion_of(column: str, block: Block) -> Dispersion | None:

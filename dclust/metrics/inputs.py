@@ -53,7 +53,7 @@ def _as_array(labels: Any, name: str, dims: tuple[str, ...] = ()) -> Any:
     """A NumPy or Dask array. An xarray array with these `dims` is put in their order."""
     if _dims(labels):
         labels = (labels.transpose(*dims) if set(labels.dims) == set(dims) else labels).data
-    if is_dask_collection(labels) or hasattr(labels, "chunks"):
+    if is_dask_collection(labels) or hasattr(labels, "shards"):  # Arrow and HDF5 have `chunks` too
         import dask.array as da
 
         labels = da.asarray(labels) if is_dask_collection(labels) else _from_zarr(labels)

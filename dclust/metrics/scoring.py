@@ -17,18 +17,15 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.context import Reserve
 from dclust.engine.passes import Fit, reduce, together
 from dclust.engine.sampling import MAX_SAMPLE_BYTES
-from dclust.errors import OVERFLOW, InputError
+from dclust.errors import OVERFLOW
 from dclust.metrics.contingency import Contingency, contingency_of
-from dclust.metrics.dispersion import Dispersion, davies_bouldin, dispersion_of
+from dclust.metrics.dispersion import Dispersion, davies_bouldin, directions_of, dispersion_of
 from dclust.metrics.labels import UndefinedScore
 from dclust.metrics.names import METRICS
-from dclust.metrics.silhouette import Distance, Silhouette, directions_of, exact_silhouette
+from dclust.metrics.silhouette import Distance, Silhouette, exact_silhouette
 from dclust.metrics.silhouette_pairs import BAND_BYTES, rows_in_a_minute
 from dclust.metrics.silhouette_sample import Design, Strata, estimate_silhouette, strata_of
 
-__all__ = ["METRICS", "Scores", "Scoring", "Summary"]
-
-TRUTH = "truth"
 _SAMPLE_SIZE = 40_000
 _BAND_COPIES = 4  # picked, joined, sorted and packed
 _ROW_BYTES = 100  # that the exact silhouette holds for each row
@@ -60,10 +57,6 @@ class Scoring:
     # Of the Euclidean silhouette. By default it is exact unless that could take more than about a minute.
     sample_size: int | None = None
 
-    def __post_init__(self) -> None:
-        if unknown := [name for name in self.names if name not in METRICS]:
-            raise InputError(f"Unknown metric {unknown[0]!r}; the metrics are {', '.join(METRICS)}.")
-
     def is_sampled(self, n_rows: int, n_features: int) -> bool:
         is_quadratic = "silhouette" in self.names and self.distance == "euclidean"
         return is_quadratic and n_rows > (self.sample_size or rows_in_a_minute(n_features))
@@ -89,16 +82,14 @@ class Scoring:
 
     def summarise(self, block: Block) -> Summary:
         """The summary of a block that has rows."""
-        column, needs_truth = self.column, {METRICS[name].needs_truth for name in self.names}
-        describe = directions_of if self.distance == "cosine" else dispersion_of
-        may_sample = self.is_sampled(block.layout.n_rows, block.rows.shape[1])
-        return Summary(
-            describe(column, block) if False in needs_truth else None,
-            strata_of(column, self._design(block.rows.shape[1], block.rows[0].nbytes), block)
-            if may_sample
-            else None,
-            contingency_of(TRUTH, column, block) if True in needs_truth else None,
-        )
+        n_features, clusters, strata, contingency = block.rows.shape[1], None, None, None
+        if not all(METRICS[name].needs_truth for name in self.names):
+            clusters = (directions_of if self.distance == "cosine" else dispersion_of)(self.column, block)
+        if self.is_sampled(block.layout.n_rows, n_features):
+            strata = strata_of(self.column, self._design(n_features, block.rows[0].nbytes), block)
+        if any(METRICS[name].needs_truth for name in self.names):
+            contingency = contingency_of("truth", self.column, block)
+        return Summary(clusters, strata, contingency)
 
     def scores(self, blocks: Blocks, summary: Summary | None = None) -> Fit[Scores]:
         if summary is None and self.names:

@@ -92,14 +92,9 @@ def profile(clusters: Dispersion, means: np.ndarray, tallied: Tally) -> list[dic
     for code, counts in zip(_profiled(clusters), tallied.histograms.cumsum(axis=1), strict=True):
         bins = np.searchsorted(counts, np.maximum(1, _QUANTILES * counts[-1]))
         quantiles = ((bins + 0.5) * (2 / _BINS) - 1).round(4).tolist()
-        label, size, mean = clusters.labels[code].item(), int(clusters.sizes[code]), float(means[code])
+        label, size, mean = clusters.labels.item(code), int(clusters.sizes[code]), float(means[code])
         found.append({"label": label, "size": size, "mean": mean, "quantiles": quantiles})
     return found
-
-
-def directions_of(column: str, block: Block) -> Dispersion | None:
-    block = labelled_rows(block, column)
-    return Dispersion.of(unit_rows(block.rows, np.float64), block.columns[column]) if len(block) else None
 
 
 def _profiled(clusters: Dispersion) -> np.ndarray:
@@ -140,5 +135,6 @@ def _from_moments(column: str, clusters: Dispersion, distance: Distance, block: 
 
 
 def _silhouette(column: str, clusters: Dispersion, function: Any, block: Block) -> Tally:
+    """The pass takes its name."""
     block = labelled_rows(block, column)
     return tally(clusters, codes_among(clusters.labels, block.columns[column]), function(block))

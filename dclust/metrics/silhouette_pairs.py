@@ -109,9 +109,9 @@ def assemble_band(clusters: Dispersion, cut: Cut, picked: list[tuple[np.ndarray,
     sizes = np.bincount(codes - cut.first, minlength=cut.stop - cut.first)
     variances = clusters.variances[clusters.variances > 0]
     typical = np.median(variances) if len(variances) else clusters.between() / clusters.n_rows
-    scale = 2.0 ** -int(
-        np.clip(np.frexp(typical)[1] // 2, -126 * rows.itemsize // 4, 126 * rows.itemsize // 4)
-    )
+    # A power of two that brings a typical distance near 1, so that its square neither overflows nor vanishes.
+    most_exponent = 126 * rows.itemsize // 4
+    scale = 2.0 ** -int(np.clip(np.frexp(typical)[1] // 2, -most_exponent, most_exponent))
     dtype = rows.dtype if clusters.n_rows <= _FLOAT64_ROWS else np.dtype(np.float32)
     means = clusters.means[cut.first : cut.stop]
     # The parts of a cluster must all want the same rows, so none may use bounds of its own.

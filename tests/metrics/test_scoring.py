@@ -13,7 +13,8 @@ from dclust.engine.layout import Layout
 from dclust.engine.mapping import map_rows
 from dclust.engine.passes import reduce, together
 from dclust.metrics import silhouette_samples
-from dclust.metrics.scoring import METRICS, Scoring
+from dclust.metrics.names import METRICS
+from dclust.metrics.scoring import Scoring
 
 RNG = np.random.default_rng(0)
 TRUTH = RNG.integers(3, size=1800)

@@ -1,6 +1,8 @@
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 import sklearn.metrics as oracle
 import xarray as xr
@@ -140,6 +142,21 @@ def test_singletons_zero_rows_and_equal_rows_are_as_in_scikit_learn(metric):
     for name in ("calinski_harabasz_score", "davies_bouldin_score"):
         for data in (rows, np.ones((10, 2))):
             assert getattr(metrics, name)(data, labels) == pytest.approx(getattr(oracle, name)(data, labels))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda labels: pa.chunked_array([labels[:70], labels[70:]]),
+        lambda labels: pd.cut(labels, 3),
+        lambda labels: pd.to_datetime(labels, unit="D", utc=True),
+    ],
+)
+def test_a_column_of_any_library_gives_labels(column):
+    rows, labels = blobs(0, 200, 3, 3)
+    expected = oracle.silhouette_score(rows, labels)
+    assert metrics.silhouette_score(rows, column(labels)) == pytest.approx(expected)
+    assert metrics.adjusted_rand_score(column(labels), labels) == 1
 
 
 def test_a_sample_keeps_a_cluster_of_twelve_beside_one_of_123456():
