@@ -16,7 +16,11 @@ from dclust.data.spec import InputSpec
 
 
 def feature_names(reader: Reader, coords: Mapping[str, Field], several: bool) -> tuple[str, ...] | None:
-    picked = any(dim in reader.features[0].picks for dim in reader.feature_dims)
+    first = reader.features[0]
+    if not (several or reader.feature_dims):
+        # Neither the name of an array that has none, nor a level of a pyramid, says what is measured.
+        return None if first.name == "data" or posixpath.basename(first.name).isdigit() else (first.name,)
+    picked = any(dim in first.picks for dim in reader.feature_dims)
     if not (several or picked or any(dim in coords for dim in reader.feature_dims)):
         return None
     names: list[str] = []

@@ -79,6 +79,12 @@ def test_arrays_may_differ_in_their_features(stored, scene, rows_of):
     np.testing.assert_array_equal(rows_of(table)[2, 1], [7, 102])
 
 
+def test_an_array_that_is_one_feature_gives_it_its_name(source, stored):
+    assert open_table(source, array="heat", features=[]).feature_names == ("heat",)
+    assert open_table(source, array="area").feature_names == ("area",)
+    assert open_table(stored(np.ones(5))).feature_names is None
+
+
 def test_the_description_says_what_was_selected(stored, cube):
     table = open_table(
         stored(cube), array=["heat"], select={"lat": {"start": 41, "stop": 43}, "time": {"last": "10D"}}
