@@ -68,6 +68,7 @@ def import_(
     missing: Annotated[list[str] | None, _csv_option(help="Text for no value; may be repeated.")] = None,
     encoding: Annotated[str | None, _csv_option(help="Such as cp1252.", show_default="UTF-8")] = None,
     skip_rows: Annotated[int | None, _csv_option(help="Lines above the table.", min=0)] = None,
+    last_line: Annotated[int | None, _csv_option(help="The line on which the table ends.", min=1)] = None,
     header: Annotated[bool | None, _csv_option("--header/--no-header", help="Are the columns named?")] = None,
     force: Force = False,
     as_json: Json = False,
@@ -80,7 +81,9 @@ def import_(
     from dclust.data.importing.files import import_file
     from dclust.data.importing.source import Options
 
-    options = Options(truth, ids, drop, delimiter, decimal, thousands, missing, encoding, skip_rows, header)
+    options = Options(
+        truth, ids, drop, delimiter, decimal, thousands, missing, encoding, skip_rows, header, last_line
+    )
     source = import_file(file, store, options, force)
     if as_json:
         facts = {"store": store, "shape": source.shape, "taken": source.taken, "left": source.left}

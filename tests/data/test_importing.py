@@ -89,7 +89,7 @@ def test_what_is_unclear_is_asked_and_the_option_settles_it(imported, content, m
         ("a b c\n1 2 3\n4  6\n7 8 9\n", "Line 3 .* has 2 cells.*--delimiter"),
         ("a,b,c\n1,2\n3,4\n", "Line 1 .* 3 cells filled"),
         (CLEAN + "4.5\n", "Line 5 .* has 1 cells"),
-        (CLEAN + "Total,1327,\n", "totals"),
+        (CLEAN + "Total,1327,\n", "Line 5 .* 'Total'"),
         (CLEAN.replace("20,oak", '20,"oak'), "Line 2 .* quote"),
         (CLEAN.replace("20", "20%").replace("1300", "13%").replace(",7", ",7%"), "plain numbers"),
     ],
@@ -118,6 +118,62 @@ def test_a_first_row_that_may_be_names_or_data_is_asked_about(imported, content)
 @pytest.mark.parametrize("content", ["1,2,3\n4,5,6\n7,8,9\n", "5,3\n1.5,2.5\n7,0.5\n", "NA,NA\n2,3\n5,6\n"])
 def test_a_first_row_of_data_is_kept(imported, content):
     assert imported(content)[0].shape[0] == 3
+
+
+MEASURED = np.random.default_rng(0).uniform(1, 9, (30, 3)).round(2)
+
+
+def with_labels(rows, labels):
+    return "".join(f"{label},{','.join(map(str, row))}\n" for label, row in zip(labels, rows, strict=True))
+
+
+SAMPLES = "name,a,b,c\n" + with_labels(MEASURED, [f"s{number}" for number in range(30)])
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Mean,5,5,5\n",
+        "AVERAGE:,5,,\n\n",
+        "Std. dev.,2,2,2\nMax,9,9,9\nSource: us,,,\n",
+        "Grand Total,1,2,3\n",
+        ",,Total,7\n",
+        with_labels([MEASURED.mean(axis=0).round(3)], ["Mittelwert"]),
+        with_labels([MEASURED.mean(axis=0), MEASURED.std(axis=0)], ["", ""]),
+        with_labels([MEASURED.sum(axis=0).round(1)], [""]),
+    ],
+)
+def test_rows_that_sum_up_the_table_are_asked_about(imported, footer):
+    with pytest.raises(InputError, match=r"Line 32 .* --last-line 31 "):
+        imported(SAMPLES + footer)
+    source, store = imported(SAMPLES + footer + "A remark\n", last_line=31)
+    np.testing.assert_array_equal(store["data"], MEASURED)
+    assert source.notes == []
+
+
+def test_a_row_that_only_looks_like_a_summary_is_kept_and_named(imported):
+    source, _ = imported(SAMPLES + "mean,5,5,5\n", last_line=32)
+    assert source.shape == (31, 3)
+    assert source.notes == ["Line 32 is labelled 'mean', and was taken as data."]
+
+
+def test_subtotals_are_not_left_behind_by_cutting_off_the_total(imported):
+    with pytest.raises(InputError, match=r"Line 4 .* 'oak Total'.* Remove every such row"):
+        imported(SAMPLES.replace("s2,", "oak Total,") + "Grand Total,1,2,3\n")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        with_labels(MEASURED, ["good", "average", "average"] * 10),
+        with_labels(MEASURED, [*"abcdefghijklmnopqrstuvwxyz", "Mean Girls", "SD", "Min", "Max"]),
+        "1000," * 20 + "900\n" + ("0," * 20 + "0\n") * 5000,
+        "1.5,2.5\n" * 20,
+    ],
+    ids=["grades", "names", "counts", "constant"],
+)
+def test_data_is_not_taken_for_a_summary(imported, content):
+    assert imported(content, header=False)[0].shape[0] == content.count("\n")
 
 
 @pytest.mark.parametrize("width", [1, 2, 5])

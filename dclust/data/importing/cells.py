@@ -15,14 +15,7 @@ import pyarrow as pa
 from pyarrow import compute, csv
 
 from dclust.data.creating import Batch
-from dclust.data.importing.dialect import (
-    ANY_NUMBER,
-    BLANKS,
-    PLAIN_NUMBER,
-    SPACES,
-    Dialect,
-    unpadded,
-)
+from dclust.data.importing.dialect import ANY_NUMBER, BLANKS, PLAIN_NUMBER, SPACES, Dialect, unpadded
 from dclust.data.importing.source import Options
 from dclust.engine.block import MISSING
 from dclust.errors import InputError
@@ -40,6 +33,7 @@ class Tally:
     n_filled: int = 0
     n_numbers: int = 0  # in any spelling
     fault: tuple[int, str] | None = None  # the first cell that cannot be read as a number, with its line
+    total: float = 0.0
     all_integers: bool = True
     n_empty: int = 0  # as text; counted only for truth and ids
     counts_rows: bool = True  # 0, 1, 2 or 1, 2, 3 and so on
@@ -54,11 +48,13 @@ class TextFile:
     def batches(self) -> Iterator[tuple[np.ndarray, list[Any]]]:
         """The line of each row that is not blank, and each column as trimmed text."""
         dialect, line = self.dialect, self.dialect.longest_line
+        last_line = self.options.last_line or np.inf
         skipped: list[Any] = []
         ragged: list[Any] = []
 
         def judge(row: Any) -> str:
-            (ragged if row.text.replace(dialect.delimiter, "").strip() else skipped).append(row)
+            is_filled = row.number <= last_line and row.text.replace(dialect.delimiter, "").strip()
+            (ragged if is_filled else skipped).append(row)
             return "error" if ragged else "skip"
 
         keys = [str(number) for number in range(len(dialect.names))]
@@ -84,13 +80,17 @@ class TextFile:
                     lines += gaps.searchsorted(lines, "right")
                     columns = list(map(_trimmed, batch.columns))
                     filled = np.logical_or.reduce([compute.binary_length(c).to_numpy() > 0 for c in columns])
+                    filled &= lines <= last_line
                     yield lines[filled], columns if filled.all() else [c.filter(filled) for c in columns]
                     done += len(batch)
+                    if len(lines) and lines[-1] >= last_line:
+                        return
         except pa.ArrowInvalid as error:
             if ragged:
                 raise InputError(
                     f"Line {ragged[0].number} of {self.path} has {ragged[0].actual_columns} cells, but the "
-                    f"table has {len(keys)}: {ragged[0].text[:60]!r}. Mend or remove it, or set --delimiter."
+                    f"table has {len(keys)}: {ragged[0].text[:60]!r}. Mend or remove it, or set --delimiter "
+                    "or --last-line."
                 ) from None
             raise UnicodeError(str(error)) if "UTF8" in str(error) else error from None
 
@@ -160,6 +160,8 @@ class TextFile:
         known = values[~np.isnan(values)]
         tally.n_filled += len(known)
         tally.n_numbers += len(known)
+        with np.errstate(all="ignore"):
+            tally.total += float(known.sum())
         tally.all_integers &= bool((known == np.round(known)).all() and (abs(known) < 2**53).all())
         tally.counts_rows &= bool(
             np.isin(values - np.arange(len(values)) - n_before, (0, 1)).all() and (np.diff(values) == 1).all()

@@ -48,7 +48,7 @@ class Dialect:
 
 
 def read_dialect(path: Path, options: Options) -> Dialect:
-    lines, skipped = _head(path, options.encoding or "utf-8"), options.skip_rows or 0
+    lines, skipped = _head(path, options.encoding or "utf-8")[: options.last_line], options.skip_rows or 0
     lines[:skipped] = [""] * min(skipped, len(lines))
     delimiter = options.delimiter or _delimiter(lines)
     is_aligned = delimiter == " " and options.delimiter is None

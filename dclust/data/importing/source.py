@@ -23,6 +23,7 @@ class Options:
     encoding: str | None = None
     skip_rows: int | None = None
     header: bool | None = None
+    last_line: int | None = None
 
     def refuse_all_but(self, honoured: Sequence[str], kind: str) -> None:
         for option in fields(self):

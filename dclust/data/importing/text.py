@@ -4,17 +4,14 @@ import re
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pyarrow import compute
 
 from dclust.data.importing.cells import Tally, TextFile
-from dclust.data.importing.dialect import (
-    ANY_NUMBER,
-    read_dialect,
-)
+from dclust.data.importing.dialect import ANY_NUMBER, read_dialect
 from dclust.data.importing.source import Options, Source
+from dclust.data.importing.summaries import Summaries
 from dclust.errors import InputError
 
 
@@ -22,8 +19,7 @@ def csv_source(path: Path, options: Options) -> Source:
     file = TextFile(path, options, read_dialect(path, options))
     names = _distinct(file.dialect.names)
     roles, tallies, n_rows = options.roles(names), [Tally() for _ in names], 0
-    padded_ids = False
-    last: list[Any] = []
+    summaries, padded_ids = Summaries(file, tallies), False
     for lines, columns in file.batches():
         for name, tally, column in zip(names, tallies, columns, strict=True):
             file.tally(tally, lines, column, n_rows)
@@ -34,11 +30,9 @@ def csv_source(path: Path, options: Options) -> Source:
                     compute.any(compute.match_substring_regex(column, r"^0\d|^$|[^-\d]")).as_py()
                 )
         n_rows += len(lines)
-        last = [lines[-1], *(column[-1].as_py() for column in columns)] if len(lines) else last
-    if last and re.fullmatch(r"(?i)(grand )?totals?:?", next(filter(None, last[1:]))):
-        raise InputError(f"Line {last[0]} of {path} is a row of totals, not of data. Remove it.")
+        summaries.watch(lines, columns)
 
-    taken, left, extras, notes = [], {}, {}, list(file.dialect.notes)
+    taken, left, extras, notes = [], {}, {}, file.dialect.notes + summaries.check()
     for number, (name, tally) in enumerate(zip(names, tallies, strict=True)):
         if (role := roles.get(name)) == "drop":
             left[name] = "--drop"
