@@ -29,6 +29,8 @@ class Aligned:
 
     @cached_property
     def _optimized(self) -> Any:
+        if len(getattr(self.array.__dask_graph__(), "layers", ())) == 1:  # there is nothing to fuse or cull
+            return self.array
         with config.set({"optimization.fuse.active": False}):  # it would hide the graph's data in tasks
             return optimize(self.array)[0]
 
