@@ -1,7 +1,7 @@
 """What dclust raises and warns. A message names the setting, the value found and the remedy."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -25,6 +25,11 @@ class DclustWarning(UserWarning):
 
 class InputChangedError(RuntimeError):
     """Rows in use were rewritten after the input was opened. Trying again later may well succeed."""
+
+
+def listed(names: Collection[object], most: int = 12) -> str:
+    shown = ", ".join(str(name) for name, _ in zip(names, range(most), strict=False))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown or "nothing"
 
 
 _listener: ContextVar[Callable[[str], None]] = ContextVar("dclust_listener")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from dclust.cli.text import show
-from dclust.errors import InputError
+from dclust.errors import InputError, listed
 
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Force = Annotated[bool, Option("--force", help="Replace the store if it exists.")]
@@ -77,7 +77,6 @@ def import_(
 
     Example: dclust import seeds.csv seeds.zarr --truth variety
     """
-    from dclust.data.catalogue import listed
     from dclust.data.importing.files import import_file
     from dclust.data.importing.source import Options
 

@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -16,7 +16,7 @@ from dclust.data.encoding import Encoding
 from dclust.data.fields import Field
 from dclust.data.objects import objects_at
 from dclust.data.sparse import SparseRows
-from dclust.errors import InputError
+from dclust.errors import InputError, listed
 
 Node = dict[str, Any]  # Zarr 3 metadata, or Zarr 2's with the same `node_type` and `attributes`
 
@@ -47,11 +47,6 @@ class Catalogue:
         close = get_close_matches(name, self.names, 1)
         hint = f"Did you mean {close[0]!r}?" if close else f"It holds: {listed(self.names)}."
         raise InputError(f"{key}: {self.title} has no array {name!r}. {hint}")
-
-
-def listed(names: Collection[Any], most: int = 12) -> str:
-    shown = ", ".join(str(name) for name, _ in zip(names, range(most), strict=False))
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown or "nothing"
 
 
 class StoreCatalogue(Catalogue):

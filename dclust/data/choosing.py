@@ -7,13 +7,13 @@ from math import isfinite
 
 import numpy as np
 
-from dclust.data.catalogue import Catalogue, listed
+from dclust.data.catalogue import Catalogue
 from dclust.data.chunks import Absence
 from dclust.data.conventions import missing_values, with_masks
 from dclust.data.fields import Field
 from dclust.data.selection import dimension
 from dclust.data.spec import InputSpec
-from dclust.errors import InputError, warn
+from dclust.errors import InputError, listed, warn
 
 
 def feature_fields(catalogue: Catalogue, spec: InputSpec) -> list[Field]:
@@ -35,9 +35,7 @@ def feature_fields(catalogue: Catalogue, spec: InputSpec) -> list[Field]:
     fields = [catalogue.field(name, "array") for name in names]
     for field in fields:
         if not field.is_numeric:
-            kind = "text" if field.array.dtype.kind in "OSUT" else field.array.dtype
-            kind = kind if field.categories is None else "categories"
-            raise InputError(f"{field.name} holds {kind}; features must be real numbers or booleans.")
+            raise InputError(f"{field.name} holds {field.kind}; features must be real numbers or booleans.")
         if not field.shape or 0 in field.shape:
             raise InputError(f"{field.name} has shape {field.shape}, so it holds no rows of features.")
     nodata = [] if spec.nodata is None else np.ravel(spec.nodata).tolist()
@@ -108,8 +106,5 @@ def coordinates(catalogue: Catalogue, features: list[Field], sizes: Mapping[str,
                 can_have_gaps = name not in sizes and coord.array.dtype.itemsize < 8
                 coords[name] = coord if can_have_gaps else coord.exact()
             else:
-                message = (
-                    f"Left out the coordinate {coord.name} {coord.sizes}, which does not fit {dict(sizes)}."
-                )
-                warn(message)
+                warn(f"Left out the coordinate {coord.name} {coord.sizes}, which does not fit {dict(sizes)}.")
     return coords

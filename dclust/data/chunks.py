@@ -11,7 +11,7 @@ import numpy as np
 from dclust.data.encoding import Codec, Encoding
 from dclust.data.leftovers import leftovers
 from dclust.data.objects import Objects
-from dclust.data.picks import Pick, cuts, is_slices, outer, touched
+from dclust.data.picks import Pick, cuts, is_slices, outer
 from dclust.data.versions import Versions
 from dclust.engine.threads import on_threads
 from dclust.errors import InputChangedError, InputError
@@ -131,12 +131,13 @@ class StoredArray:
 
     def has_absent_chunks(self, most_objects: int) -> bool:
         """Looks inside shards too, but only the first few."""
-        picks = [range(size) for size in self.shape]
-        versions = Versions.listed(self, picks, ())
-        if versions.first_absent() is not None or (codec := self.encoding.index_codec) is None:
-            return versions.first_absent() is not None
-        n_chunks = [len(touched(pick, step)) for pick, step in zip(picks, self.chunksize, strict=True)]
-        for cell, _ in zip(versions.cells(), range(most_objects), strict=False):
+        versions = Versions.listed(self, [range(size) for size in self.shape], ())
+        if versions.first_absent() is not None:
+            return True
+        if (codec := self.encoding.index_codec) is None:
+            return False
+        n_chunks = list(map(len, versions.chunks))
+        for cell in islice(versions.cells(), most_objects):
             index, _ = self._index(self.key(cell), codec)
             used = tuple(slice(n - at * per) for n, at, per in zip(n_chunks, cell, codec.shape, strict=False))
             if index is None or (index[used] == _NO_CHUNK).any():

@@ -1,7 +1,8 @@
-"""New stores of rows by features. A store appears whole or not at all, and replaces nothing unasked."""
+"""New arrays and stores. A store appears whole or not at all, and replaces nothing unasked."""
 
 import os
 import shutil
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
@@ -13,13 +14,64 @@ import numpy as np
 
 from dclust.data.objects import MARKERS
 from dclust.data.storage import Location, explained, is_url, join, object_store, resolve, zarr_store
-from dclust.data.writing import consolidate, create_array, put_array
 from dclust.engine.layout import Layout
 from dclust.errors import InputError
 
 Batch = Mapping[str, np.ndarray]  # some rows of `data`, and perhaps of `truth` and `ids`
 
 _CHUNK_BYTES = 4 * 2**20
+
+
+def create_array(
+    group: Any,
+    name: str,
+    dims: Sequence[str],
+    shape: Sequence[int],
+    dtype: Any,
+    chunks: Any = None,
+    **more: Any,
+) -> Any:
+    """Every chunk is written and has a checksum, so that a lost or damaged one is never taken for data."""
+    from zarr.codecs import BloscCodec, Crc32cCodec
+    from zarr.errors import ContainsArrayError
+
+    dtype = np.dtype(dtype)
+    if chunks is None:
+        chunks = (
+            Layout.over(tuple(shape), (1,) * len(shape), dtype.itemsize).block_shape
+            if prod(shape) > 2**20
+            else shape
+        )
+    try:
+        return group.create_array(
+            name,
+            shape=tuple(shape),
+            dtype=str if dtype.kind in "OTU" else dtype,
+            chunks=tuple(max(1, size) for size in chunks),
+            dimension_names=tuple(dims),
+            compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
+            config={"write_empty_chunks": True},
+            **more,
+        )
+    except ContainsArrayError:
+        # An earlier attempt made it. It is written over and never deleted, because attempts may overlap.
+        if (earlier := group[name]).shape != tuple(shape):
+            raise
+        return earlier.with_config({"write_empty_chunks": True})
+
+
+def put_array(group: Any, name: str, dims: Sequence[str], values: Any, **attributes: Any) -> None:
+    values = np.asarray(values)
+    create_array(group, name, dims, values.shape, values.dtype, attributes=attributes)[...] = values
+
+
+def consolidate(group: Any) -> None:
+    """Without consolidated metadata xarray warns; with it Zarr does, once, here."""
+    import zarr
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        zarr.consolidate_metadata(group.store)
 
 
 def check_target(location: Location, force: bool) -> None:

@@ -7,12 +7,12 @@ from itertools import product
 
 import numpy as np
 
-from dclust.data.catalogue import listed
 from dclust.data.fields import Field
 from dclust.data.grid import Grid
 from dclust.data.reader import Reader
 from dclust.data.selection import labels, span
 from dclust.data.spec import InputSpec
+from dclust.errors import listed
 
 
 def feature_names(reader: Reader, coords: Mapping[str, Field], several: bool) -> tuple[str, ...] | None:

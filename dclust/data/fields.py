@@ -46,6 +46,13 @@ class Field:
     def is_numeric(self) -> bool:
         return self.categories is None and self.array.dtype.kind in "biuf"
 
+    @property
+    def kind(self) -> str:
+        """What it holds, in a word."""
+        if self.categories is not None:
+            return "categories"
+        return "text" if self.array.dtype.kind in "OSUT" else str(self.array.dtype)
+
     def means_missing(self, stored: Any) -> bool:
         return bool(stored != stored or stored in self.attrs.get("missing_value", ()))
 
@@ -80,11 +87,8 @@ class Field:
     def exact(self) -> Self:
         """With plain integers left unmasked: as floats, ids and times would lose digits."""
         unmasked = {key: value for key, value in self.attrs.items() if key != "missing_value"}
-        return (
-            replace(self, attrs=unmasked)
-            if self.array.dtype.kind in "iu" and not is_coded(unmasked)
-            else self
-        )
+        is_plain = self.array.dtype.kind in "iu" and not is_packed(self.attrs)
+        return replace(self, attrs=unmasked) if is_plain else self
 
     def loaded(self) -> Self:
         return replace(self, axes=self.dims, array=self.raw(), picks={}, dropped=frozenset())
@@ -99,11 +103,8 @@ class Field:
         """The values in their own units, with NaN for missing numbers."""
         values, missing = self._read(region or {}) if self.is_stored else (self.raw(region), None)
         values = self.decoded(values, times)
-        return (
-            values
-            if missing is None
-            else np.where(missing, "" if values.dtype.kind in "OU" else np.nan, values)
-        )
+        blank = "" if values.dtype.kind in "OU" else np.nan
+        return values if missing is None else np.where(missing, blank, values)
 
     def at(self, places: Mapping[str, np.ndarray]) -> np.ndarray:
         """The values at scattered points, given an array of places along each dimension."""

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from dclust.data.catalogue import StoreCatalogue, listed
+from dclust.data.catalogue import StoreCatalogue
 from dclust.data.fields import Field
 from dclust.data.opening import open_table
 from dclust.data.storage import Location, resolve
-from dclust.errors import InputError
+from dclust.errors import InputError, listed
 
 _BANDS = re.compile(r"(?i)c|bands?|channels?|wavelengths?|features?|variables?|components?|dims?|embedding.*")
 _SPACE = re.compile(r"(?i)[xyz]|r?lat(itude)?|r?lon(gitude)?|easting|northing")
@@ -73,15 +73,11 @@ def inspect_store(location: Location) -> Inspection:
 
 
 def _facts(field: Field) -> dict[str, Any]:
-    encoding, dtype = getattr(field.array, "encoding", None), field.array.dtype
+    encoding = getattr(field.array, "encoding", None)
     return {
         "name": field.name,
         "dimensions": field.sizes,
-        "dtype": "categories"
-        if field.categories is not None
-        else "text"
-        if dtype.kind in "OSU"
-        else str(dtype),
+        "dtype": field.kind,
         "chunks": list(encoding.chunk_shape) if encoding else None,
         "shards": list(encoding.object_shape) if encoding and encoding.index_codec else None,
         "missing": np.ravel(field.attrs.get("missing_value", ())).tolist(),

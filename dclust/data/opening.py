@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from difflib import get_close_matches
 from math import prod
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 from dask import is_dask_collection
 from pydantic import ValidationError
 
-from dclust.data.catalogue import Catalogue, StoreCatalogue, listed
+from dclust.data.catalogue import Catalogue, StoreCatalogue
 from dclust.data.choosing import (
     absence,
     common_sizes,
@@ -31,7 +30,7 @@ from dclust.data.table import Table
 from dclust.data.xarrays import XarrayCatalogue
 from dclust.engine.blocks import Blocks
 from dclust.engine.layout import MAX_BLOCK_BYTES, Layout
-from dclust.errors import InputError
+from dclust.errors import InputError, listed
 
 # Larger coordinates stay in the store until a result needs them.
 _LOADED_COORDINATE = 2**16
@@ -119,8 +118,10 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
     widths = tuple(prod(field.sizes.get(dim, 1) for dim in feature_dims) for field in features)
     dtype = np.result_type(*(working_dtype(field.array.dtype, field.attrs) for field in features))
     layout = _layout(features, rows, sum(widths) * dtype.itemsize)
-    whole = Reader(layout, tuple(rows), feature_dims, widths, dtype, tuple(features), columns, conditions)
-    reader, inputs = replace(whole, bare=bare).detached()
+    whole = Reader(
+        layout, tuple(rows), feature_dims, widths, dtype, tuple(features), columns, conditions, bare
+    )
+    reader, inputs = whole.detached()
     in_store = isinstance(catalogue, StoreCatalogue)
     in_memory = not in_store and not any(map(is_dask_collection, inputs))
     several = isinstance(spec.array, list)

@@ -43,8 +43,8 @@ class Reader:
     features: tuple[Field, ...]
     columns: dict[str, Field]  # truth, ids, weights, and "where NAME" for each condition
     conditions: dict[str, Condition]
+    bare: bool  # missing values are refused instead of left out
     kept: np.ndarray | None = None  # the features in use, in their order; None for all
-    bare: bool = False  # missing values are refused instead of left out
 
     @cached_property
     def fields(self) -> list[Field]:

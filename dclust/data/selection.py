@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from dclust.data.catalogue import listed
 from dclust.data.fields import Field
 from dclust.data.picks import Pick, as_pick
 from dclust.data.spec import Condition, InputSpec, Range
-from dclust.errors import InputError
+from dclust.errors import InputError, listed
 
 # Coordinates made by repeated addition miss their round values by about this share.
 _ROUNDING = 1e-12

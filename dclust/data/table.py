@@ -64,10 +64,6 @@ class Table:
         return tuple(self.grid.features.values())
 
     @property
-    def feature_coords(self) -> dict[str, Any]:
-        return self.grid.xarray_coords(self.feature_dims)
-
-    @property
     def columns(self) -> tuple[str, ...]:
         """Which of `truth` and `ids` each block has."""
         return tuple(name for name in ("truth", "ids") if self.reader and name in self.reader.columns)
@@ -98,8 +94,8 @@ class Table:
         """Vectors of features, such as `cluster_centers_`, on the feature dimensions: maps, for maps."""
         import xarray
 
-        dims = (dim, *self.feature_dims)
-        return self._labelled(xarray.DataArray(self.on_feature_grid(values), self.feature_coords, dims), None)
+        coords, dims = self.grid.xarray_coords(self.feature_dims), (dim, *self.feature_dims)
+        return self._labelled(xarray.DataArray(self.on_feature_grid(values), coords, dims), None)
 
     def on_feature_grid(self, values: Any) -> np.ndarray:
         """(n, features) as (n, *feature_shape), with NaN at the features that were dropped."""

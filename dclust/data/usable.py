@@ -14,7 +14,7 @@ from dclust.engine.context import Observer, using
 from dclust.engine.driver import drive
 from dclust.engine.layout import Layout
 from dclust.engine.passes import reduce
-from dclust.errors import InputError, warn, warnings_to
+from dclust.errors import InputError, listed, warn, warnings_to
 
 if TYPE_CHECKING:
     from dclust.data.reader import Census, Cut, Reader
@@ -36,10 +36,8 @@ def usable_table(table: Table) -> Table:
         table.known["usable"] = _without_empty_features(table)
     usable = table.known["usable"] or table
     if usable is not table:
-        names = usable.dropped_features
-        more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
-        message = f"Dropped the features that are missing in every row: {', '.join(names[:_SHOWN])}{more}."
-        warn(message)
+        names = listed(usable.dropped_features, _SHOWN)
+        warn(f"Dropped the features that are missing in every row: {names}.")
     return usable
 
 

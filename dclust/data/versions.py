@@ -6,7 +6,6 @@ any row is used, their chunks are pinned by digest, and from then on the digests
 """
 
 import json
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -105,17 +104,19 @@ class Versions:
 
 def _digest(array: "StoredArray", key: str, chunk: "Cell", data: Any, verified: bool = False) -> int:
     """Of the part of a chunk that lay within the array when it was opened."""
+    from numcodecs import CRC32C
+
     extent = [size - at * step for size, at, step in zip(array.shape, chunk, array.chunksize, strict=True)]
     if all(size >= step for size, step in zip(extent, array.chunksize, strict=True)):
-        return 0 if data is None else zlib.crc32(data)
+        return 0 if data is None else CRC32C.checksum(np.frombuffer(data, np.uint8))
     if data is None:
         values = np.full(array.chunksize, array.encoding.fill, array.dtype)
     else:
         values = array.decode_for_later(key, chunk, data) if verified else array.decode(key, data)
     values = values[tuple(map(slice, extent))].astype(array.dtype, copy=False)
-    return zlib.crc32(
-        repr(values.tolist()).encode() if values.dtype == object else values.ravel().view("u1").data
-    )
+    if values.dtype == object:
+        return CRC32C.checksum(repr(values.tolist()).encode())
+    return CRC32C.checksum(values.ravel().view(np.uint8))
 
 
 def _has_grown(array: "StoredArray") -> bool:

@@ -6,15 +6,14 @@ writer.finish(size=..., centres=...)
 """
 
 import json
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
 from typing import Any, Self
 
 import numpy as np
 
 from dclust.data.conventions import encode_times
+from dclust.data.creating import consolidate, create_array, put_array
 from dclust.data.fields import Field
 from dclust.data.grid import Grid, own_attributes
 from dclust.data.storage import Location, explained, resolve, zarr_store
@@ -27,70 +26,8 @@ NO_EXEMPLAR = -1
 
 _BLANKS = {"f": np.nan, "i": NO_EXEMPLAR, "m": "NaT", "M": "NaT", "O": "", "U": ""}
 _LABELS = "Cluster id; -1 is noise or an outlier, -2 a row with missing values"
-_RESERVED = {
-    "cluster",
-    "component",
-    "rank",
-    "size",
-    "centres",
-    "exemplars",
-    "labels",
-    "distance",
-    "distances",
-}
-_RESERVED |= {"probabilities", "log_density", "silhouette", "embedding"}
-
-
-def create_array(
-    group: Any,
-    name: str,
-    dims: Sequence[str],
-    shape: Sequence[int],
-    dtype: Any,
-    chunks: Any = None,
-    **more: Any,
-) -> Any:
-    """Every chunk is written and has a checksum, so that a lost or damaged one is never taken for data."""
-    from zarr.codecs import BloscCodec, Crc32cCodec
-    from zarr.errors import ContainsArrayError
-
-    dtype = np.dtype(dtype)
-    if chunks is None:
-        chunks = (
-            Layout.over(tuple(shape), (1,) * len(shape), dtype.itemsize).block_shape
-            if prod(shape) > 2**20
-            else shape
-        )
-    try:
-        return group.create_array(
-            name,
-            shape=tuple(shape),
-            dtype=str if dtype.kind in "OTU" else dtype,
-            chunks=tuple(max(1, size) for size in chunks),
-            dimension_names=tuple(dims),
-            compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
-            config={"write_empty_chunks": True},
-            **more,
-        )
-    except ContainsArrayError:
-        # An earlier attempt made it. It is written over and never deleted, because attempts may overlap.
-        if (earlier := group[name]).shape != tuple(shape):
-            raise
-        return earlier.with_config({"write_empty_chunks": True})
-
-
-def put_array(group: Any, name: str, dims: Sequence[str], values: Any, **attributes: Any) -> None:
-    values = np.asarray(values)
-    create_array(group, name, dims, values.shape, values.dtype, attributes=attributes)[...] = values
-
-
-def consolidate(group: Any) -> None:
-    """Without consolidated metadata xarray warns; with it Zarr does, once, here."""
-    import zarr
-
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata")
-        zarr.consolidate_metadata(group.store)
+_RESERVED = {"cluster", "component", "rank", "size", "centres", "exemplars"}
+_RESERVED |= {"labels", "distance", "distances", "probabilities", "log_density", "silhouette", "embedding"}
 
 
 @dataclass(frozen=True)
@@ -121,20 +58,11 @@ class ResultWriter:
                 put_array(group, "cluster", ["cluster"], cluster_ids)
             for name, output in outputs.items():
                 wide = ["component" if name == "embedding" else "cluster"] * len(output.row_shape)
-                attributes = _references(grid, grid.rows) | (
-                    {"long_name": _LABELS} if name == "labels" else {}
-                )
+                about = _references(grid, grid.rows) | ({"long_name": _LABELS} if name == "labels" else {})
                 dims = [*map(_own, grid.rows), *wide]
                 shape, chunks = layout.shape + output.row_shape, layout.block_shape + output.row_shape
                 create_array(
-                    group,
-                    name,
-                    dims,
-                    shape,
-                    output.dtype,
-                    chunks,
-                    fill_value=output.fill,
-                    attributes=attributes,
+                    group, name, dims, shape, output.dtype, chunks, fill_value=output.fill, attributes=about
                 )
         return cls(resolve(location), {name: output.fill for name, output in outputs.items()})
 

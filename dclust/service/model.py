@@ -10,10 +10,10 @@ import numpy as np
 from dclust.algorithms.base import Clusterer, Transformer
 from dclust.algorithms.centres import centre_outputs
 from dclust.data.arrays import table_of
+from dclust.data.creating import put_array
 from dclust.data.storage import Location, explained, join, zarr_store
 from dclust.data.table import Table
 from dclust.data.usable import table_for_model
-from dclust.data.writing import put_array
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.mapping import map_rows

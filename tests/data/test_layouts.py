@@ -17,6 +17,7 @@ import dclust
 from dclust import InputError, KMeans, open_table
 from dclust.data.arrays import table_of
 from dclust.data.encoding import Codec
+from dclust.data.leftovers import Leftovers
 from dclust.data.usable import usable_table
 
 VALUES = np.random.default_rng(0).integers(1, 200, (60, 6))
@@ -81,6 +82,13 @@ def test_opening_and_one_pass_decode_each_chunk_once(stored, monkeypatch, chunks
     means = dclust.StandardScaler().fit(open_table(path)).mean_
     np.testing.assert_allclose(means, LARGE.mean(axis=0, dtype=float))
     assert len(calls) == 12 // chunks[1]
+
+
+def test_the_chunks_that_are_kept_for_later_are_bounded():
+    kept = Leftovers()
+    for key, megabytes in [("a", 12), ("b", 12), ("b", 12), ("c", 12), ("huge", 40)]:
+        kept.put(key, np.empty(megabytes * 2**20, np.uint8))
+    assert [key for key in ("a", "b", "c", "huge") if kept.get(key) is not None] == ["b", "c"]
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", ">f4", "f2", "u1", "i2", "i8", "?"])

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 
-from dclust.data.catalogue import listed
 from dclust.data.creating import Batch
-from dclust.errors import InputError
+from dclust.errors import InputError, listed
 
 
 @dataclass(frozen=True)
