@@ -26,6 +26,8 @@ x-member: &member
     # Dask's HTTP pages would bypass TLS.
     DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES: "[]"
     DASK_DISTRIBUTED__WORKER__HTTP__ROUTES: "[]"
+    # Dask would keep its last 1,000 messages to each worker, with the models in them.
+    DASK_DISTRIBUTED__ADMIN__LOW_LEVEL_LOG_LENGTH: "0"
     # Workers spill here; /tmp is memory.
     DASK_TEMPORARY_DIRECTORY: /cache
   volumes:
@@ -53,7 +55,7 @@ services:
     <<: *member
     command: >-
       dask worker tls://scheduler:8786 --interface eth0 --nthreads ${DCLUST_THREADS:-2}
-      --preload dclust.service.allocator --no-dashboard --dashboard-address 127.0.0.1:0
+      --preload dclust.service.preload --no-dashboard --dashboard-address 127.0.0.1:0
     # A worker takes its memory limit from the container's.
     mem_limit: ${DCLUST_MEMORY:-4g}
     scale: 2

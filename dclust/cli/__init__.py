@@ -72,7 +72,7 @@ def main() -> None:
             print(json.dumps({"status": "cancelled" if is_cancelled else "failed", "error": explain(error)}))
         sys.exit(exit_status_of(error))
     finally:
-        gc.freeze()
+        gc.freeze()  # or the interpreter would search them all as it exits
 
 
 def _show_warning(message: Any, *details: Any, **more: Any) -> None:

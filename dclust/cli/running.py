@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -10,6 +10,10 @@ from dclust.cli.statuses import exit_status
 from dclust.cli.stores import Json
 from dclust.cli.summaries import show_plan, show_run
 from dclust.service.errors import RunCancelledError, RunStoppedError
+from dclust.service.process import importing, reuse_freed_memory, start_fork_server
+
+if TYPE_CHECKING:
+    from dclust.service.job import Job
 
 JobFile = Annotated[str, Argument(metavar="JOB", help="A job file.")]
 Settings = Annotated[
@@ -44,15 +48,13 @@ def run(
     Example: dclust run scene.toml --memory-limit 4GB --set output.store=out/trial
     """
     from dclust.cli.progress import progress_display
-    from dclust.service.allocator import reuse_freed_memory
-    from dclust.service.jobfile import load_job
 
-    reuse_freed_memory()
-    loaded = load_job(job, settings or ())
+    loaded = _start(job, settings, workers, memory_limit)
     signal.signal(signal.SIGTERM, _stop)
     with progress_display() as display:
         try:
-            from dclust.service import runner
+            with importing():
+                from dclust.service import runner
 
             record = runner.run(
                 loaded,
@@ -67,6 +69,19 @@ def run(
             raise RunCancelledError("The run was interrupted.") from None
     show_run(record, as_json)
     raise Exit(exit_status(record))
+
+
+def _start(
+    job: str, settings: list[str] | None, workers: int | None = None, memory_limit: str | None = None
+) -> "Job":
+    """What comes before the slow imports, so that a bad job file is refused at once."""
+    from dclust.service.jobfile import load_job
+
+    reuse_freed_memory()
+    loaded = load_job(job, settings or ())
+    if workers is not None and memory_limit is None:  # under a limit, the memory is better spent on rows
+        start_fork_server()
+    return loaded
 
 
 def _stop(*details: Any) -> None:
@@ -87,12 +102,11 @@ def plan(
 
     Example: dclust plan scene.toml --memory-limit 4GB
     """
-    from dclust.service.jobfile import load_job
-
-    loaded = load_job(job, settings or ())
-    from dclust.service.cluster import computing
-    from dclust.service.durations import parse_duration
-    from dclust.service.plan import make_plan
+    loaded = _start(job, settings, workers, memory_limit)
+    with importing():
+        from dclust.service.cluster import computing
+        from dclust.service.durations import parse_duration
+        from dclust.service.plan import make_plan
 
     with computing(scheduler, workers, memory_limit, parse_duration(wait)):
         show_plan(make_plan(loaded), as_json)
@@ -112,10 +126,9 @@ def submit(
 
     Example: dclust submit scene.toml --scheduler tls://scheduler:8786
     """
-    from dclust.service.jobfile import load_job
-
-    loaded = load_job(job, settings or ())
-    from dclust.service import submission
+    loaded = _start(job, settings)
+    with importing():
+        from dclust.service import submission
 
     record = submission.submit(loaded, scheduler, force=force, wait=wait)
     if as_json:

@@ -20,10 +20,10 @@ import dclust
 from dclust.data.objects import objects_at
 from dclust.engine.context import PROCESS_BYTES, active_client, using
 from dclust.errors import InputError
-from dclust.service import allocator
 from dclust.service.errors import ClusterError
 from dclust.service.folder import TEMPORARY, folder_at
 from dclust.service.output import RECORD
+from dclust.service.process import PRELOAD
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -32,6 +32,8 @@ WAIT_SECONDS = 30.0
 
 _PACKAGES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "xarray", "zarr")
 _LEAST_BYTES = PROCESS_BYTES + 50 * 2**20
+# Each connection would keep its last 1,000 messages of up to 1 MB, with the models in them.
+_NO_DEBUG_LOGS: dict[str, Any] = {"distributed.admin.low-level-log-length": 0}
 
 
 def versions() -> dict[str, str]:
@@ -89,10 +91,10 @@ def computing(
 @contextmanager
 def local_cluster(n_workers: int, memory_limit: str | int | None) -> "Iterator[Client]":
     """Other users of the machine can reach loopback too, so it has TLS and no HTTP routes."""
-    from distributed import Client, LocalCluster
+    from distributed import Client, LocalCluster, scheduler, worker
 
     threads, n_bytes = worker_share(n_workers, memory_limit)
-    settings = {
+    settings = _NO_DEBUG_LOGS | {
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
         # The plan has budgeted the memory, and a worker that pauses with nothing to free never resumes.
@@ -109,14 +111,20 @@ def local_cluster(n_workers: int, memory_limit: str | int | None) -> "Iterator[C
             memory_limit=n_bytes,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
+            scheduler_kwargs={"dashboard": False, "extensions": _without_spans(scheduler.DEFAULT_EXTENSIONS)},
+            extensions=_without_spans(worker.DEFAULT_EXTENSIONS),
             security=True,
-            preload=[allocator.__name__],
+            preload=[PRELOAD],
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+def _without_spans(extensions: dict[str, Any]) -> dict[str, Any]:
+    """They would keep the timings of every pass for ever."""
+    return {name: extension for name, extension in extensions.items() if name != "spans"}
 
 
 @contextmanager
@@ -125,7 +133,8 @@ def connected(address: str, wait_seconds: float = WAIT_SECONDS) -> "Iterator[Cli
     from distributed import Client
 
     try:
-        client = Client(address, timeout=wait_seconds, set_as_default=False)
+        with config.set(_NO_DEBUG_LOGS):
+            client = Client(address, timeout=wait_seconds, set_as_default=False)
     except (ValueError, TypeError) as error:
         raise InputError(
             f"Cannot use the scheduler address {address!r}: {error}. An address is like tls://host:8786, "

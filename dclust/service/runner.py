@@ -36,6 +36,7 @@ from dclust.service.monitor import Monitor
 from dclust.service.new_rows import count_new_rows
 from dclust.service.output import CHECKPOINTS, Output
 from dclust.service.plan import Plan, make_plan
+from dclust.service.process import return_freed_memory
 from dclust.service.record import Run, now
 from dclust.service.reporting import Material, draw_report, prepare_report
 from dclust.service.results import check_complete
@@ -76,6 +77,7 @@ def run(
     job, wait = load_job(job), parse_duration(wait)
     output = Output.at(job.output.store)
     with ExitStack() as stack:
+        stack.callback(return_freed_memory)
         with refusals_recorded(job):
             plan_steps(job)  # a misspelt step need not wait for a cluster
             stack.enter_context(computing(client, workers, memory_limit, wait))

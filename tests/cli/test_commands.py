@@ -28,6 +28,8 @@ def dclust(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(cli, "gc", Unchanged())
+    monkeypatch.setattr("dclust.service.process.gc", Unchanged())
+    monkeypatch.setattr("dclust.cli.running.start_fork_server", Unchanged())
     monkeypatch.setattr(signal, "signal", Unchanged())
     monkeypatch.delenv("DCLUST_TRACEBACK", raising=False)
     shutil.copytree(JOBS, "jobs")

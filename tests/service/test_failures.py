@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -210,20 +211,50 @@ def test_a_disk_that_takes_no_more_fails_the_run_and_keeps_the_last_result(scene
     scene.assert_latest_is(scene.first)
 
 
-def test_local_workers_listen_on_loopback_alone_and_sigterm_ends_them(scene):
+def workers_of(pid):
+    with suppress(psutil.NoSuchProcess):
+        return [child for child in psutil.Process(pid).children(recursive=True) if child.net_connections()]
+    return []
+
+
+def have_ended(processes):
+    with suppress(psutil.NoSuchProcess):
+        return all(not each.is_running() or each.status() == "zombie" for each in processes)
+    return False
+
+
+@pytest.mark.parametrize("limit", [[], ["--memory-limit", "3GB"]], ids=["forked", "spawned"])
+def test_local_workers_listen_on_loopback_alone_and_sigterm_ends_them(scene, limit):
     scene.close("iterate")
-    driver = scene.dclust("run", scene.job, "--workers", 2, "--memory-limit", "3GB")
+    driver = scene.dclust("run", scene.job, "--workers", 2, *limit)
     family = [parent := psutil.Process(scene.reached("iterate")), *parent.children(recursive=True)]
     listening = [
         each.laddr.ip for member in family for each in member.net_connections() if each.status == "LISTEN"
     ]
     assert set(listening) == {"127.0.0.1"}
+    are_forks = [worker.ppid() != driver.pid for worker in workers_of(driver.pid)]
+    assert are_forks == [not limit and sys.platform == "linux"] * 2
     driver.terminate()
     assert driver.wait() == 1
-    until(lambda: all(not member.is_running() or member.status() == "zombie" for member in family))
+    until(lambda: have_ended(family))
     assert "SIGTERM" in dclust.status(scene.output).error
     scene.assert_latest_is(resumed := dclust.run(scene.job))
     assert len(resumed.interruptions) == 1
+
+
+def test_a_killed_local_worker_is_replaced_and_none_outlives_a_killed_driver(scene):
+    (scene.folder / "zarr.py").write_text("open('imported', 'w')")  # a user's script, named like a library
+    scene.close("iterate", "save")
+    driver = scene.dclust("run", scene.job, "--workers", 2, cwd=scene.folder)
+    killed, _ = workers_of(scene.reached("iterate"))
+    killed.kill()
+    until(lambda: have_ended([killed]) and len(workers_of(driver.pid)) == 2)
+    scene.open("iterate")
+    family = psutil.Process(scene.reached("save")).children(recursive=True)
+    scene.kill(driver.pid)
+    until(lambda: have_ended(family))
+    scene.assert_latest_is(dclust.run(scene.job))
+    assert not (scene.folder / "imported").exists()
 
 
 def test_a_submitted_job_outlives_its_submitter_and_killed_workers(scene):

@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 
 import dclust
 from dclust.engine import layout
-from dclust.service.cluster import check_storage
+from dclust.service.cluster import check_storage, local_cluster
 from dclust.service.display import Display
 
 KMEANS = {"use": "kmeans", "n_clusters": 3}
@@ -265,3 +265,12 @@ def test_workers_that_differ_or_cannot_reach_the_storage_are_refused(
     monkeypatch.setattr(dclust, "__version__", "9.9")
     with pytest.raises(dclust.ClusterError, match=r"has dclust 0.*this process has dclust 9\.9"):
         dclust.run(job())
+
+
+def test_a_local_cluster_keeps_no_message_and_no_timing_of_finished_jobs(blobs, write_store, job):
+    write_store(blobs(200, 200, 200)[0])
+    with local_cluster(1, None) as client:
+        dclust.run(job(), client=client)
+        streams = [client.scheduler_comm, *client.cluster.scheduler.stream_comms.values()]
+        assert not any(stream.recent_message_log for stream in streams)
+        assert "spans" not in client.cluster.scheduler.extensions
