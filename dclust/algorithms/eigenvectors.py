@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dclust.engine.context import local_threads
-from dclust.engine.threads import blas_threads, on_threads, thread_cuts
+from dclust.engine.threads import blas_threads, blas_threads_for, on_threads, thread_cuts
 from dclust.kernels.chebyshev import recur_dense, recur_sparse
 
 Matrix = Any  # a NumPy array or a CSR array, symmetric and float64
@@ -21,7 +20,6 @@ Matrix = Any  # a NumPy array or a CSR array, symmetric and float64
 _WIDTH_STEP = 16  # whole vectors on every processor
 _SPARE_VECTORS = 6
 _DIRECT_ROWS = 256
-_THREADED_ROWS = 1500
 _MAX_ROUNDS = 200
 # A round may amplify one vector over another by this much, as a natural logarithm.
 _GAIN = 12
@@ -156,7 +154,7 @@ def _dense_solver(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 
     np.negative(matrix, out=matrix)
     np.fill_diagonal(matrix, 1 + _SHIFT)
-    with blas_threads(local_threads() if len(matrix) > _THREADED_ROWS else 1):
+    with blas_threads_for(matrix):
         factor = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
     return partial(cho_solve, factor, check_finite=False)
 

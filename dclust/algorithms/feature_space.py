@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from dclust.engine.block import Block
-from dclust.engine.threads import on_strips, strips
+from dclust.engine.threads import blas_threads_for, on_strips, strips
 from dclust.errors import InputError
 from dclust.kernels.pairwise import squared_distances
 
@@ -99,7 +99,8 @@ def leading_axes(matrix: np.ndarray, weights: np.ndarray, count: int, seed: int)
     centred -= (means - shares @ means)[:, None]
     centred *= roots
     centred *= roots.T
-    vectors, variances, _ = randomized_svd(centred, min(count, len(matrix)), random_state=seed)
+    with blas_threads_for(matrix):
+        vectors, variances, _ = randomized_svd(centred, min(count, len(matrix)), random_state=seed)
     real = variances > len(matrix) * np.finfo(float).eps * np.abs(matrix.diagonal()).max()
     axes = roots * vectors[:, real] / np.sqrt(variances[real])
     return axes - np.outer(shares, axes.sum(axis=0))

@@ -4,7 +4,6 @@ The covariance takes one pass and d x d memory. The Gram matrix takes n x n, and
 Block Krylov iteration (Musco and Musco, 2015) needs neither, but takes several passes and is approximate.
 """
 
-from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -15,15 +14,13 @@ from dclust.algorithms.moments import FLOAT32_SQUARES, Moments
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
-from dclust.engine.threads import blas_threads, on_threads
+from dclust.engine.threads import blas_threads, blas_threads_for, on_threads
 from dclust.kernels.affine import Projection, project, projection
 from dclust.kernels.moments import sum_cross_products
 
 _EPSILON = float(np.finfo(float).eps)
 # Where features share one sum, float32 resolves only the eigenvalues above this share of the largest.
 _FLOAT32_SPAN = 1e-4
-# Up to this size BLAS's threads gain little, and they spin on afterwards, in the way of the next pass.
-_SERIAL_SIZE = 1500
 _GRAM_TASKS = 8
 _GRAM_FEATURES = 1024
 
@@ -38,7 +35,7 @@ class Spectrum(NamedTuple):
 def leading(matrix: np.ndarray, count: int | None) -> Spectrum:
     """Of a symmetric matrix."""
     size = len(matrix)
-    with blas_threads(1) if size <= _SERIAL_SIZE else nullcontext():
+    with blas_threads_for(matrix):
         if count and size > max(128, 5 * count):
             values, vectors = eigh(matrix.T, subset_by_index=(size - count, size - 1), check_finite=False)
         else:

@@ -13,6 +13,7 @@ from dclust.engine.local import inline_block
 from dclust.engine.pairs import reduce_pairs
 from dclust.engine.passes import Fit, Pairs, Reduce, Request, Whole
 from dclust.engine.reducing import reduce_now
+from dclust.engine.threads import blas_threads
 
 T = TypeVar("T")
 
@@ -65,7 +66,8 @@ def _summarise_all(functions: list[tuple[Callable[[Block], Any], bool]], block: 
 
 def _run_whole(blocks: Blocks, name: str, group: list[Any]) -> list[Any]:
     if len(group) == 1 and (only := inline_block(blocks)) is not None:
-        return [group[0].function(join([only]))]
+        with blas_threads(1):  # as in a graph
+            return [group[0].function(join([only]))]
     results: list[Any] = []
     for batch in _side_by_side(group, blocks):
         builder = Builder(blocks)

@@ -3,9 +3,9 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 # A thread is worth starting for this many multiplications.
 _PIECE_WORK = 2**26
+# Up to this size BLAS's threads gain little, and they spin on afterwards, in the way of ours.
+_SERIAL_SIZE = 1500
 
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
@@ -65,6 +67,11 @@ def blas_threads(count: int) -> Iterator[None]:
     finally:
         with _blas_lock:
             _blas_limits.pop().restore_original_limits()
+
+
+def blas_threads_for(matrix: Sized) -> AbstractContextManager[None]:
+    """For decomposing a square matrix."""
+    return blas_threads(local_threads() if len(matrix) > _SERIAL_SIZE else 1)
 
 
 def thread_cuts(n_items: int, work_each: int, each: int = 4) -> list[slice]:
