@@ -27,7 +27,7 @@ from dclust.engine.driver import drive
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, together
 from dclust.engine.sampling import draw_sample, largest_sample
-from dclust.errors import InputError, warn, warnings_to
+from dclust.errors import InputError, warn
 from dclust.metrics.dispersion import Dispersion
 from dclust.metrics.scoring import Scoring
 
@@ -136,6 +136,8 @@ def choosing(estimator: Any, blocks: Blocks, ks: Iterable[int], criterion: Crite
         best_k = perfect[0] if perfect else _best(ks, values, criterion)
 
     best = candidates[fitted_ks.index(best_k)]
+    for message in best.warnings:
+        warn(message)
     if best.rest is not None:
         yield from best.rest
     table = [{"k": k, "score": value, "inertia": inertias[k]} for k, value in zip(ks, values, strict=True)]
@@ -194,9 +196,7 @@ def _reference_inertias(
     inertias = []
     for rows in uniform_references(sample.rows, count, rng):
         reference = keep(Blocks.of(rows, whole=True))
-        # What goes wrong on made-up rows is not the user's concern.
-        with warnings_to(None):
-            models = [candidate.model for candidate in drive(fit_candidates(estimator, reference, ks))]
+        models = [candidate.model for candidate in drive(fit_candidates(estimator, reference, ks))]
         scored = drive(score_candidates(models, reference, Scoring(("inertia",))))
         inertias.append([clusters.inertia() / len(rows) for _, clusters in scored])
     return np.array(inertias)

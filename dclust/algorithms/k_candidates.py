@@ -13,7 +13,7 @@ from dclust.algorithms.centres import Metric, in_metric
 from dclust.algorithms.kmeans import draft_together, shares_a_sample
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
-from dclust.engine.passes import Fit, reduce, together
+from dclust.engine.passes import Fit, reduce, together, withholding
 from dclust.engine.sampling import MAX_SAMPLE_BYTES
 from dclust.metrics.dispersion import Dispersion, weighted_dispersion_of
 from dclust.metrics.scoring import Scores, Scoring
@@ -26,6 +26,7 @@ _MAX_COLUMNS = 32
 @dataclass(frozen=True)
 class Candidate:
     model: Any
+    warnings: list[str]  # only the winner's are the user's concern
     rest: Fit[None] | None = None  # the passes that finish a draft, which only the winner is given
 
 
@@ -43,11 +44,13 @@ def metric_of(estimator: Any) -> Metric:
 
 def fit_candidates(estimator: Any, blocks: Blocks, ks: Sequence[int]) -> Fit[list[Candidate]]:
     models = [with_k(estimator, k) for k in ks]
+    warnings: dict[Any, list[str]] = {model: [] for model in models}
     if shares_a_sample(estimator):
-        return list(map(Candidate, models, (yield from draft_together(models, blocks))))
+        rests = yield from draft_together(models, blocks, list(warnings.values()))
+        return list(map(Candidate, models, warnings.values(), rests))
     for batch, _ in _batches(models, blocks.layout.n_rows, blocks.n_features, blocks.dtype):
-        yield from together(model.fitting(blocks) for model in batch)
-    return [Candidate(model) for model in models]
+        yield from together(withholding(model.fitting(blocks), warnings[model]) for model in batch)
+    return list(map(Candidate, models, warnings.values()))
 
 
 def fitting_cost(estimator: Any, ks: Sequence[int], n_rows: int, n_features: int, dtype: np.dtype) -> Cost:

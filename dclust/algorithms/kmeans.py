@@ -14,8 +14,8 @@ from dclust.algorithms.lloyd import Solution, Stop, lloyd
 from dclust.algorithms.parameters import ClusterCount, Count, NonNegative, Seed, generator
 from dclust.engine.blocks import Blocks
 from dclust.engine.memory import keep
-from dclust.engine.passes import Fit, together
-from dclust.engine.sampling import Sample
+from dclust.engine.passes import Fit, together, withholding
+from dclust.engine.sampling import MAX_SAMPLE_BYTES, Sample
 from dclust.kernels.nearest import Centres
 
 _PLAIN = Stop(300, tol=1e-4)
@@ -64,7 +64,8 @@ class KMeans(BaseKMeans):
     algorithm: Literal["lloyd", "elkan"] = "lloyd"
 
     def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
-        is_large = n_rows >= 4 * _LARGE_ROWS_PER_CENTRE * self.n_clusters
+        n_sampled = min(n_rows // 4, MAX_SAMPLE_BYTES // (n_features * dtype.itemsize + 32))
+        is_large = n_sampled >= _LARGE_ROWS_PER_CENTRE * self.n_clusters
         return self._cost(3 + self._stop(is_large).max_iter, n_rows, n_features, dtype)
 
     def _fit(self, blocks: Blocks) -> Fit[None]:
@@ -149,10 +150,13 @@ def shares_a_sample(estimator: object) -> bool:
     return isinstance(estimator, KMeans) and isinstance(estimator.init, str) and estimator.init == "auto"
 
 
-def draft_together(models: list[KMeans], blocks: Blocks) -> Fit[list[Fit[None] | None]]:
+def draft_together(
+    models: list[KMeans], blocks: Blocks, warnings: list[list[str]]
+) -> Fit[list[Fit[None] | None]]:
     """Fit models of rising `n_clusters` from one sample, and give the passes that each still lacks.
 
     Centres from a large sample are all but final, so those stay drafts until one is chosen.
+    A model that is finished here leaves its warnings in its own list.
     """
     largest = models[-1]
     if largest.metric == "cosine":
@@ -160,7 +164,7 @@ def draft_together(models: list[KMeans], blocks: Blocks) -> Fit[list[Fit[None] |
     rng, size = generator(largest.random_state), last_sample_size(blocks, largest.n_clusters)
     sample, n_rows = yield from weighted_sample(blocks, size, largest.n_clusters, rng)
     lacking, unfinished = [], []
-    for model in reversed(models):
+    for model, held in zip(models[::-1], warnings[::-1], strict=True):
         size = last_sample_size(blocks, model.n_clusters)
         sample = sample.thinned(size) if 1.1 * size < len(sample) and n_rows > 2 * size else sample
         points, is_large = model._search(sample, n_rows, size, rng)
@@ -168,6 +172,6 @@ def draft_together(models: list[KMeans], blocks: Blocks) -> Fit[list[Fit[None] |
         model._record(points, np.nan, blocks.dtype)
         rest = model._converge(blocks, [points], model._stop(is_large))
         lacking.append(rest if is_large else None)
-        unfinished += [] if is_large else [rest]
+        unfinished += [] if is_large else [withholding(rest, held)]
     yield from together(unfinished)
     return lacking[::-1]

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
-from dclust.errors import NO_ROWS, InputError
+from dclust.errors import NO_ROWS, InputError, warnings_to
 
 T = TypeVar("T")
 
@@ -81,6 +81,18 @@ def pairs(
     """
     (summary,) = yield [Pairs(blocks, compare, pick, assemble)]
     return summary
+
+
+def withholding(fit: Fit[T], warnings: list[str]) -> Fit[T]:
+    """The fit, with its warnings put in a list. Those of fits that advance beside it are not caught."""
+    answers: Any = None
+    while True:
+        try:
+            with warnings_to(warnings.append):
+                requests = fit.send(answers)
+        except StopIteration as finished:
+            return finished.value
+        answers = yield requests
 
 
 def together(fits: Iterable[Fit[Any]]) -> Fit[list[Any]]:

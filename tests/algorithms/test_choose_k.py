@@ -134,7 +134,18 @@ def test_candidates_share_passes_and_a_cluster_gives_the_same_curve(criterion, c
     assert np.bincount(choice.best_estimator.labels_.compute()) == pytest.approx([30_000] * 3, abs=5)
 
 
-@pytest.mark.filterwarnings("ignore:Only . of n_clusters")
+@pytest.mark.filterwarnings("error::dclust.DclustWarning")
+@pytest.mark.parametrize("init", ["auto", "k-means++"])
+def test_only_the_chosen_candidate_warns(init):
+    rows, estimator = np.repeat(THREE, 10, axis=0), KMeans(init=init, random_state=0)
+    assert choose_k(estimator, rows, range(2, 7), "silhouette").best_k == 3
+    with pytest.warns(DclustWarning) as caught:
+        assert choose_k(estimator, rows, range(4, 7), "silhouette").best_k == 4
+    assert [str(warning.message).partition(" clusters")[0] for warning in caught] == [
+        "Only 3 of n_clusters=4"
+    ]
+
+
 def test_few_distinct_rows():
     for criterion in CRITERIA:
         assert choose_k(kmeans(), np.repeat(THREE, 10, axis=0), range(1, 7), criterion).best_k == 3

@@ -40,7 +40,9 @@ def test_kmeans_reads_at_most_eight_times_and_fits_as_it_does_in_python(
     missing_share, write_store, job, output, reads, monkeypatch
 ):
     monkeypatch.setattr("dclust.engine.memory._KEPT_SHARE", 0)
-    monkeypatch.setattr("dclust.engine.sampling.MAX_SAMPLE_BYTES", 40 * 2000 * 64)
+    monkeypatch.setattr(
+        "dclust.engine.sampling.MAX_SAMPLE_BYTES", 40 * 2000 * 64
+    )  # a sample that just suffices
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(400_000, 9)).astype(np.float32)  # without clusters, Lloyd is slow to settle
     rows[rng.random(len(rows)) < missing_share] = np.nan
