@@ -8,13 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from dclust.data.spec import plain
 from dclust.data.storage import Location, resolve
 from dclust.errors import InputError
 from dclust.service.job import Job
-from dclust.service.messages import explain
+from dclust.service.messages import validated
 
 JobSource = Location | Mapping[str, Any] | Job
 
@@ -42,9 +40,7 @@ def load_job(source: JobSource, settings: Sequence[str] = ()) -> Job:
         for setting in settings:
             _apply(data, setting)
         _resolve_locations(data, Path())
-        return Job.model_validate(data)
-    except ValidationError as error:
-        raise InputError(f"{name}: {explain(error, Job)}") from None
+        return validated(Job, data)
     except RecursionError:
         raise InputError(f"{name}: {_TOO_DEEP}") from None
     except InputError as error:

@@ -10,8 +10,9 @@ from typing import TypeVar
 from dclust.engine.context import Observer, active_client
 from dclust.report.wording import format_duration
 from dclust.service.checkpoints import Checkpoints
+from dclust.service.deadline import Deadline
 from dclust.service.display import Display
-from dclust.service.errors import ClusterError, OutputBusyError, RunCancelledError, RunTimeoutError
+from dclust.service.errors import ClusterError, OutputBusyError, RunCancelledError
 from dclust.service.lock import Lock
 from dclust.service.output import CANCEL, LOG, Output
 from dclust.service.record import Progress, Run, now
@@ -31,16 +32,10 @@ class Monitor(Observer):
     """Its own thread does the writing, so that passes never wait for storage."""
 
     def __init__(
-        self,
-        output: Output,
-        run: Run,
-        lock: Lock,
-        display: Display,
-        timeout: float | None,
-        wait_seconds: float,
+        self, output: Output, run: Run, lock: Lock, display: Display, deadline: Deadline, wait_seconds: float
     ) -> None:
         self.output, self.run, self.lock, self.display = output, run, lock, display
-        self.timeout, self.wait_seconds = timeout, wait_seconds
+        self.deadline, self.wait_seconds = deadline, wait_seconds
         self.checkpoints: Checkpoints | None = None
         self._folder = output.folder_of(run.run_id)
         self._lines = (self._folder.read(LOG) or b"").decode(errors="replace").splitlines()
@@ -119,15 +114,9 @@ class Monitor(Observer):
         elif self._last_look - self._last_worker > self.wait_seconds:
             raise ClusterError(f"The cluster has had no worker for {format_duration(self.wait_seconds)}.")
 
-    def _seconds_overdue(self) -> float:
-        elapsed = (now() - (self.run.started or self.run.created)).total_seconds()
-        return -1 if self.timeout is None else elapsed - self.timeout
-
     def _look_for_stop(self) -> None:
-        if self._seconds_overdue() > 0:
-            self._stop = RunTimeoutError(
-                f"The job's timeout of {format_duration(self.timeout or 0)} has passed."
-            )
+        if self.deadline.seconds_left < 0:
+            self._stop = self.deadline.error()
         elif self._folder.read(CANCEL) is not None:
             self._stop = RunCancelledError("The run was cancelled.")
 
@@ -162,7 +151,7 @@ class Monitor(Observer):
             with suppress(OSError, ValueError):
                 try:
                     self._look_for_stop()
-                    if self._seconds_overdue() > _OVERDUE_SECONDS:
+                    if self.deadline.seconds_left < -_OVERDUE_SECONDS:
                         self._give_up()
                     elif next(ticks) % _TICKS_PER_BEAT == 0:
                         self.store()

@@ -26,6 +26,7 @@ class Phase:
     blocks: Blocks  # shaped as its input is, at most
     cost: Cost
     least: Cost  # were the input as narrow as a share of the variance may make it
+    reads_input: bool  # and not the prepared rows
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,10 @@ def project(
     job: Job, table: Table, steps: list[PlannedStep], rivals: list[PlannedStep], saved: Model | None
 ) -> Projection:
     raw, on_cluster = table.blocks, client_for(table.blocks) is not None
-    phases = _fitting_phases(raw, steps, rivals)
+    phases = _fitting_phases(raw, steps, rivals, job.nightly is not None)
     prepared = phases[-1].blocks if phases else raw
     iterates = bool(steps) and isinstance(steps[-1].estimator, Clusterer)
-    n_before = len(phases) - iterates
+    transforms = len(steps) > iterates
     last = saved.steps[-1] if saved else steps[-1].estimator
     phases += _closing_phases(job, raw, prepared, last)
 
@@ -74,7 +75,7 @@ def project(
 
     n_blocks = raw.layout.n_blocks
     with using(reserve=reserve):
-        holds_raw = n_before > 0 and fits_whole(raw, available)
+        holds_raw = transforms and fits_whole(raw, available)
         taken = Kept(n_bytes=holds_raw * n_blocks * kept_block_bytes(raw))
         n_kept = blocks_that_fit(replace(prepared, kept=taken), available) if iterates else 0
     if holds_raw and n_kept < n_blocks:
@@ -85,8 +86,7 @@ def project(
     busy = min(available.n_threads, n_blocks)
     working = max(_working_bytes(busy * task_bytes(phase.cost), phase.cost) for phase in phases)
     peak_bytes = (available.n_processes + on_cluster) * PROCESS_BYTES + kept_bytes + working
-    # The transforms' passes and the last one read the input itself, and all others the prepared rows.
-    n_raw = sum(phase.cost.passes for phase in phases[:n_before]) + (n_before > 0)
+    n_raw = sum(phase.cost.passes for phase in phases if phase.reads_input and transforms)
     n_prepared = sum(phase.cost.passes for phase in phases) - n_raw
     reads = 1.0 if holds_raw else n_raw + share + (1 - share) * n_prepared
     return Projection(phases, available, reserve, kept_bytes, share, peak_bytes, reads)
@@ -102,7 +102,9 @@ def _working_bytes(tasks_bytes: int, cost: Cost) -> int:
     return max(tasks_bytes + cost.driver_bytes // 2, cost.driver_bytes + cost.whole_bytes)
 
 
-def _fitting_phases(blocks: Blocks, steps: list[PlannedStep], rivals: list[PlannedStep]) -> list[Phase]:
+def _fitting_phases(
+    blocks: Blocks, steps: list[PlannedStep], rivals: list[PlannedStep], is_nightly: bool
+) -> list[Phase]:
     phases, narrowest, waiting, last = [], blocks, list(steps), None
     while waiting:
         n_together = n_sharing([step.estimator for step in waiting])
@@ -112,9 +114,13 @@ def _fitting_phases(blocks: Blocks, steps: list[PlannedStep], rivals: list[Plann
         for step in group:
             _check(step, blocks, narrowest)
         # K-means leaves its last pass to the one that writes, and its first to an affine step before it.
-        n_saved = group[0].shares_passes * (1 + isinstance(last, Affine))
-        costs = [_side_by_side(group, shape, n_saved) for shape in (blocks, narrowest)]
-        phases.append(Phase(", ".join(step.use for step in group), blocks, *costs))
+        n_more = -group[0].shares_passes * (1 + isinstance(last, Affine))
+        cost, least = (_side_by_side(group, shape, n_more) for shape in (blocks, narrowest))
+        if is_nightly and group[0].carries_over:
+            # Two passes bring last night's mixture here, and one more weighs it against a fresh start.
+            phases.append(Phase("carry over", blocks, replace(cost, passes=2), least, reads_input=True))
+            cost = _side_by_side(group, blocks, 1)
+        phases.append(Phase(", ".join(step.use for step in group), blocks, cost, least, not clusters))
         if isinstance(last := group[-1].estimator, Transformer):
             is_share = isinstance(getattr(last, "n_components", None), float)
             blocks = replace(blocks, n_features=last.n_features_out(blocks.n_features))
@@ -137,11 +143,14 @@ def _check(step: PlannedStep, widest: Blocks, narrowest: Blocks) -> None:
     raise InputError(f"{step}: {errors[-1]}")
 
 
-def _side_by_side(group: list[PlannedStep], blocks: Blocks, n_saved: int) -> Cost:
-    """Of fits that share their passes. Whole tasks run together only as far as memory allows."""
+def _side_by_side(group: list[PlannedStep], blocks: Blocks, n_more: int) -> Cost:
+    """Of fits that share their passes. Whole tasks run together only as far as memory allows.
+
+    `n_more` are the passes that the first takes in a job beyond its own.
+    """
     costs = [step.cost(blocks) for step in group]
     return Cost(
-        max([costs[0].passes - n_saved, *(cost.passes for cost in costs[1:])]),
+        max([costs[0].passes + n_more, *(cost.passes for cost in costs[1:])]),
         sum(cost.task_bytes for cost in costs),
         sum(cost.driver_bytes for cost in costs),
         max(cost.whole_bytes for cost in costs),
@@ -164,7 +173,8 @@ def _closing_phases(job: Job, raw: Blocks, prepared: Blocks, last: Any) -> list[
     costs["write"] = Cost(1, array_bytes + 4 * summary_bytes + in_tasks, in_driver)
     if further := scoring.further_passes(raw.layout.n_rows, prepared.n_features) + ("silhouette" in arrays):
         costs["metrics"] = Cost(further, 0, in_driver, in_one)
-    return [Phase(name, prepared, cost, cost) for name, cost in costs.items()]
+    reads_input = {"survey": job.nightly is not None, "write": True, "metrics": False}
+    return [Phase(name, prepared, cost, cost, reads_input[name]) for name, cost in costs.items()]
 
 
 def _refuse_excess(

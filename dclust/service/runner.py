@@ -4,7 +4,7 @@ import errno
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from dask import config
@@ -18,6 +18,7 @@ from dclust.report.wording import format_duration
 from dclust.service.admission import admit, record_refusal
 from dclust.service.checkpoints import Checkpoints
 from dclust.service.cluster import WAIT_SECONDS, check_storage, computing
+from dclust.service.deadline import Deadline
 from dclust.service.display import Display
 from dclust.service.durations import parse_duration
 from dclust.service.errors import (
@@ -37,7 +38,7 @@ from dclust.service.new_rows import count_new_rows
 from dclust.service.output import CHECKPOINTS, Output
 from dclust.service.plan import Plan, make_plan
 from dclust.service.process import return_freed_memory
-from dclust.service.record import Run, now
+from dclust.service.record import Run
 from dclust.service.reporting import Material, draw_report, prepare_report
 from dclust.service.results import check_complete
 from dclust.service.retries import retrying
@@ -75,16 +76,16 @@ def run(
     wait : how long to wait for a scheduler, or for a worker.
     """
     job, wait = load_job(job), parse_duration(wait)
-    output = Output.at(job.output.store)
+    output, deadline = Output.at(job.output.store), Deadline.of(job)
     with ExitStack() as stack:
         stack.callback(return_freed_memory)
-        with refusals_recorded(job):
-            plan_steps(job)  # a misspelt step need not wait for a cluster
-            stack.enter_context(computing(client, workers, memory_limit, wait))
-            plan = make_plan(job, table)
+        plan = stack.enter_context(
+            planned(job, deadline, computing(client, workers, memory_limit, wait), table)
+        )
         lock = stack.enter_context(lock_of(output.folder))
         record = admit(plan, output, lock, force)
         if not record.up_to_date:
+            record.created, record.started = min(record.created, deadline.started), deadline.started
             conduct(plan, record, lock, display or Display(), wait, check_workers=workers is None)
     if display is None and not record.up_to_date:
         for message in [*record.warnings, *(f"The run was rejected: {unmet}." for unmet in record.unmet)]:
@@ -93,19 +94,26 @@ def run(
 
 
 @contextmanager
-def refusals_recorded(job: Job) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        record_refusal(job, error)
-        raise
+def planned(
+    job: Job, deadline: Deadline, cluster: AbstractContextManager[None], table: Table | None = None
+) -> Iterator[Plan]:
+    """The plan, inside the place where it is to run."""
+    with ExitStack() as stack:
+        try:
+            plan_steps(job)  # a misspelt step need not wait for a cluster
+            stack.enter_context(cluster)
+            plan = deadline.within(lambda: make_plan(job, table))
+        except Exception as error:
+            record_refusal(job, error)
+            raise
+        yield plan
 
 
 def conduct(plan: Plan, run: Run, lock: Lock, display: Display, wait: float, check_workers: bool) -> None:
     """Take an admitted run to its end, and leave that end in its record whatever happens."""
     output, job = Output.at(plan.job.output.store), plan.job
-    monitor = Monitor(output, run, lock, display, job.timeout and parse_duration(job.timeout), wait)
-    run.status, run.started = "running", run.started or now()
+    monitor = Monitor(output, run, lock, display, Deadline.of(job, run.started), wait)
+    run.status = "running"
     try:
         with ExitStack() as stack:
             stack.enter_context(releasing())

@@ -1,13 +1,11 @@
 """From a job's `[[step]]` and `[[compare]]` tables to estimators. The schema is the class's own fields."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from types import NoneType
 from typing import Any, get_args
 
-from pydantic import ValidationError
-
 from dclust.algorithms.base import Clusterer, Cost, Estimator
+from dclust.algorithms.choose_k import CRITERIA, check_choice, choice_cost, choosing
 from dclust.algorithms.parameters import check_parameters, parameter_types
 from dclust.algorithms.registry import ALGORITHMS
 from dclust.data.spec import plain
@@ -15,7 +13,7 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit
 from dclust.errors import InputError
 from dclust.service.job import Job, SizeRange, Step
-from dclust.service.messages import explain, unknown
+from dclust.service.messages import unknown, validated
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,11 @@ class PlannedStep:
     def shares_passes(self) -> bool:
         """See `KMeans.shares_passes`."""
         return getattr(self.estimator, "shares_passes", False)
+
+    @property
+    def carries_over(self) -> bool:
+        """See `GaussianMixture.continuing`."""
+        return hasattr(self.estimator, "continuing")
 
     def check(self, blocks: Blocks) -> None:
         self.estimator.check(blocks)
@@ -54,29 +57,23 @@ class ChoosingStep(PlannedStep):
     parameter: str
     range: SizeRange
 
-    @property
-    def shares_passes(self) -> bool:
-        return False
+    shares_passes = carries_over = False
 
     def check(self, blocks: Blocks) -> None:
-        _choose_k().check_choice(self.estimator, blocks, self.range.sizes, self.range.by)
+        check_choice(self.estimator, blocks, self.range.sizes, self.range.by)
 
     def cost(self, blocks: Blocks) -> Cost:
         shape = blocks.layout.n_rows, blocks.n_features, blocks.dtype
-        return _choose_k().choice_cost(self.estimator, self.range.sizes, self.range.by, *shape)
+        return choice_cost(self.estimator, self.range.sizes, self.range.by, *shape)
 
     def fitting(self, start: Estimator, blocks: Blocks) -> Fit[tuple[Any, dict[str, Any]]]:
         # Candidates start afresh, or last night's number would have an edge over the others.
-        choice = yield from _choose_k().choosing(self.estimator, blocks, self.range.sizes, self.range.by)
+        choice = yield from choosing(self.estimator, blocks, self.range.sizes, self.range.by)
         curve = {"by": choice.criterion, "best_k": choice.best_k, "curve": plain(choice.table)}
         return choice.best_estimator, {"choice": curve}
 
     def filled(self) -> Step:
         return super().filled().model_copy(update={self.parameter: self.range.model_dump()})
-
-
-def _choose_k() -> Any:
-    return import_module("dclust.algorithms.choose_k")  # most jobs can start without it
 
 
 def plan_steps(job: Job) -> tuple[list[PlannedStep], list[PlannedStep]]:
@@ -132,10 +129,7 @@ def _parameters(step: Step, types: dict[str, Any], seed: int) -> dict[str, Any]:
 
 
 def _size_range(name: str, keys: dict[str, Any], default: str) -> SizeRange:
-    try:
-        sizes = SizeRange.model_validate({"by": default} | keys)
-    except ValidationError as error:
-        raise InputError(explain(error, SizeRange, (name,))) from None
-    if sizes.by not in _choose_k().CRITERIA:
-        raise InputError(f"{name}.by: {unknown('criterion', sizes.by, _choose_k().CRITERIA)}")
+    sizes = validated(SizeRange, {"by": default} | keys, (name,))
+    if sizes.by not in CRITERIA:
+        raise InputError(f"{name}.by: {unknown('criterion', sizes.by, CRITERIA)}")
     return sizes

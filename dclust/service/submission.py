@@ -10,6 +10,7 @@ from dclust.errors import InputChangedError, InputError
 from dclust.service.admission import admit
 from dclust.service.cluster import WAIT_SECONDS, check_storage, computing, versions
 from dclust.service.control import QUEUE_SECONDS, mark_abandoned
+from dclust.service.deadline import Deadline
 from dclust.service.display import Display
 from dclust.service.durations import parse_duration
 from dclust.service.errors import OutputBusyError
@@ -18,8 +19,7 @@ from dclust.service.lock import Lock, lock_of
 from dclust.service.output import CANCEL, RESULT, Output
 from dclust.service.plan import Plan, make_plan
 from dclust.service.record import Run, now
-from dclust.service.runner import conduct, refusals_recorded
-from dclust.service.steps import plan_steps
+from dclust.service.runner import conduct, planned
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -45,10 +45,7 @@ def submit(
         raise InputError("submit needs a cluster: give a distributed.Client or a scheduler's address.")
     output, submission = Output.at(job.output.store), uuid4().hex
     with ExitStack() as stack:
-        with refusals_recorded(job):
-            plan_steps(job)
-            stack.enter_context(computing(client, None, None, wait))
-            plan = make_plan(job)
+        plan = stack.enter_context(planned(job, Deadline.of(job), computing(client, None, None, wait)))
         lock = stack.enter_context(lock_of(output.folder, submission))
         if (run := admit(plan, output, lock, force)).up_to_date:
             return run
@@ -111,6 +108,7 @@ def _is_to_run(run: Run, output: Output) -> bool:
 def _drive(run: Run, output: Output, lock: Lock, wait: float) -> None:
     if run.status == "running":
         run.interruptions.append("The driver's worker was lost.")
+    run.started = run.started or now()
     with ExitStack() as stack:
         try:
             stack.enter_context(using(client=stack.enter_context(_own_client())))
@@ -139,7 +137,8 @@ def _own_client() -> "Client":
 
 def _plan_again(run: Run, output: Output) -> Plan:
     """The input may have grown since the job was submitted."""
-    plan = make_plan(load_job(run.job))
+    job = load_job(run.job)
+    plan = Deadline.of(job, run.started).within(lambda: make_plan(job))
     found = plan.table.fingerprint(), plan.saved_model.run_id if plan.saved_model else run.model_run
     is_writing = run.status == "running" and RESULT in output.folder_of(run.run_id).names()
     # Tasks of the earlier driver might still write blocks of the earlier input.

@@ -14,8 +14,8 @@ from dclust.service.model import Profile
 INPUT = "input"  # the column that carries the input's own rows past the transforms
 TYPICAL_SHARE = 0.99
 
-# Dropping these bits of a float32 leaves bins 0.02% wide.
-_DROPPED_BITS = 11
+# This many bits of the mantissa make bins 0.02% wide.
+_KEPT_BITS = 12
 
 
 class Means(NamedTuple):
@@ -33,25 +33,33 @@ class Means(NamedTuple):
 
 @dataclass(frozen=True)
 class Histogram:
-    """Of numbers that are not negative, whose bits sort as they do."""
+    """Of numbers that are not negative."""
 
     bins: np.ndarray
     counts: np.ndarray
+    size: int  # of a number, in bytes
 
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
-        bins = np.abs(values, dtype=np.float32).view(np.int32) >> _DROPPED_BITS
-        return cls(*np.unique(bins, return_counts=True))
+        return cls(*np.unique(_leading_bits(values, _KEPT_BITS), return_counts=True), values.itemsize)
 
     def merge(self, other: Self) -> Self:
         bins, places = np.unique(np.concatenate([self.bins, other.bins]), return_inverse=True)
-        return type(self)(bins, np.bincount(places, np.concatenate([self.counts, other.counts])))
+        return type(self)(bins, np.bincount(places, np.concatenate([self.counts, other.counts])), self.size)
 
     def upper_quantile(self, share: float) -> float:
         if not len(self.bins):
             return 0.0
         found = self.bins[np.searchsorted(self.counts.cumsum(), share * self.counts.sum())]
-        return float(np.int32((found + 1) << _DROPPED_BITS).view(np.float32))
+        n_dropped = np.finfo(f"f{self.size}").nmant - _KEPT_BITS
+        return float(np.array((int(found) + 1) << n_dropped, f"i{self.size}").view(f"f{self.size}"))
+
+
+def _leading_bits(values: np.ndarray, n_of_mantissa: int) -> np.ndarray:
+    """Integers that sort as the values do, at any scale. Narrow ones sort faster."""
+    bits = np.abs(values).view(f"i{values.itemsize}")
+    bits >>= np.finfo(values.dtype).nmant - n_of_mantissa
+    return bits.astype(np.int32, copy=False)
 
 
 class Totals(NamedTuple):
@@ -127,7 +135,7 @@ def exemplars_of(n_clusters: int, count: int, block: Block) -> Exemplars:
     found = Exemplars(np.full((n_clusters, count), np.inf), np.full((n_clusters, count), NO_EXEMPLAR))
     labels, distance = block.columns["labels"], block.columns["distance"]
     # A plain sort of packed keys is far quicker than sorting the rows, and leaves few of them.
-    keys = labels.astype(np.int64) << 32 | np.abs(distance, dtype=np.float32).view(np.uint32)
+    keys = labels.astype(np.int64) << 32 | _leading_bits(distance, 20)
     ordered = np.sort(keys)
     last = np.minimum(np.searchsorted(ordered, np.arange(-1, n_clusters) << 32) + count, len(keys)) - 1
     near = np.flatnonzero((labels >= 0) & (keys <= ordered[last][labels + 1]))

@@ -65,3 +65,21 @@ def test_empty_clusters_are_found_by_the_pass_that_writes(write_store, job):
     write_store(np.repeat(np.eye(2, dtype=np.float32), 50, axis=0))
     with pytest.warns(dclust.DclustWarning, match="Only 2 of n_clusters=3"):
         assert dclust.run(job()).steps[-1]["inertia"] == 0
+
+
+@pytest.mark.filterwarnings("ignore:GaussianMixture did not converge")
+@pytest.mark.parametrize("kept_share", [0, 0.55], ids=["nothing kept", "prepared rows kept"])
+def test_the_plan_counts_a_nightly_mixtures_further_passes(
+    kept_share, blobs, write_store, job, reads, monkeypatch
+):
+    monkeypatch.setattr("dclust.engine.memory._KEPT_SHARE", kept_share)
+    monkeypatch.setattr("dclust.service.projection.fits_whole", lambda *_: False)
+    monkeypatch.setattr("dclust.service.fitting.fits_whole", lambda *_: False)
+    write_store(blobs(100_000, 100_000, 100_000)[0], chunk_rows=20_000)
+    mixture = {"use": "gmm", "n_components": 3, "max_iter": 2, "tol": 0}
+    wanted = job("standardize", mixture, nightly={}, results={"report": False})
+    dclust.run(wanted)
+    reads.clear()
+    dclust.run(wanted, force=True)
+    n_reads = reads["data/c/1/0"]
+    assert n_reads <= make_plan(load_job(wanted)).projection.store_reads <= n_reads + 1

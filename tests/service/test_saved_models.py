@@ -104,6 +104,19 @@ def test_a_label_only_job_repeats_the_labels_and_counts_outliers(blobs, write_st
         dclust.run(labelling)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", [1e-140, 1e150])
+def test_outliers_and_exemplars_do_not_depend_on_the_units(scale, blobs, write_store, job, tmp_path):
+    found = []
+    for factor in (1, scale):
+        write_store(blobs(300, 300, 300)[0].astype(float) * factor)
+        trained = dclust.run(job(results={"exemplars": 3}))
+        labelled = dclust.run(job(model=trained.path, results={"store": str(tmp_path / "again")}))
+        assert labelled.outlier_share == pytest.approx(0.01, abs=2e-3)
+        found.append(dclust.open_result(trained.path)["exemplars"].values)
+    assert_array_equal(*found)
+
+
 def test_features_are_matched_by_name(blobs, job, output):
     frame = pd.DataFrame(blobs(50, 50, 50)[0], columns=list("abcd"))
     table = dclust.open_table(xr.DataArray(frame, dims=("row", "band")), features=["band"])

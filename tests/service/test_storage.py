@@ -1,6 +1,7 @@
 """Locks, checkpoints and retries, on a disk and in an object store."""
 
 import errno
+import os
 import time
 from pathlib import Path
 
@@ -143,6 +144,21 @@ def test_a_run_stuck_past_its_timeout_gives_up_the_output(blobs, write_store, jo
     with pytest.raises(dclust.RunTimeoutError):
         dclust.run(job(timeout=1), display=At("read", stuck))
     assert dclust.status(output).error_kind == "timeout"
+
+
+def test_a_run_stuck_in_planning_times_out_and_the_night_is_recorded(blobs, write_store, job, output):
+    metadata = Path(write_store(blobs(100, 100, 100)[0]), "data", "zarr.json")
+    wanted = job(nightly={}, timeout="1h")
+    good = dclust.run(wanted)
+    metadata.unlink()
+    os.mkfifo(metadata)  # to open it is to wait, as on a file server that has gone
+    with pytest.raises(dclust.RunTimeoutError):
+        dclust.run(wanted | {"timeout": 0.2})
+    metadata.write_bytes(b"")
+    assert [(run.run_id == good.run_id, run.error_kind) for run in dclust.runs(output)] == [
+        (True, None),
+        (False, "timeout"),
+    ]
 
 
 def test_a_suggested_command_quotes_the_output(tmp_path):
