@@ -1,11 +1,12 @@
-"""What compiling and the report add to a k-means job: `python -m benchmarks.startup`."""
+"""What compiling, the report and workers add to a k-means job: `python -m benchmarks.startup`."""
 
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from benchmarks.scale.watching import command_seconds
 
 JOB = """
 input = { store = "rows.zarr", array = "data" }
@@ -25,26 +26,21 @@ print(f"Loading compiled kernels adds {seconds[0] - seconds[1]:.2f} s to the fir
 """
 
 
-def dclust_seconds(folder, *arguments):
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "dclust", *arguments], cwd=folder, check=True, capture_output=True)
-    return time.perf_counter() - started
-
-
-def main(folder):
+def main(folder: Path) -> None:
     os.environ["NUMBA_CACHE_DIR"] = str(folder / "kernels")
-    (folder / "job.toml").write_text(JOB)
+    (job := folder / "job.toml").write_text(JOB)
     for n_rows, n_features in [(100_000, 32), (100_000_000, 4)]:
-        shape = ["--rows", str(n_rows), "--features", str(n_features), "--clusters", "8"]
-        dclust_seconds(folder, "example", "blobs", "rows.zarr", "--force", *shape)
-        first = dclust_seconds(folder, "run", "job.toml")
-        drawn, plain = (
-            min(dclust_seconds(folder, "run", "job.toml", "--set", f"output.report={on}") for _ in range(2))
-            for on in ("true", "false")
+        shape = "--rows", n_rows, "--features", n_features, "--clusters", 8
+        command_seconds("example", "blobs", folder / "rows.zarr", "--force", *shape)
+        first = command_seconds("run", job)
+        drawn, plain, on_workers = (
+            min(command_seconds("run", job, *options) for _ in range(2))
+            for options in ([], ["--set", "output.report=false"], ["--workers", 2])
         )
         size = max(page.stat().st_size for page in folder.glob("out/runs/*/report.html"))
         print(f"{n_rows:,} x {n_features}: first run {first:.1f} s, then {drawn:.1f} s", end=", ")
-        print(f"or {plain:.1f} s without the report of {size / 1e3:.0f} kB", flush=True)
+        print(f"or {plain:.1f} s without the report of {size / 1e3:.0f} kB", end=", ")
+        print(f"or {on_workers:.1f} s on two workers", flush=True)
     subprocess.run([sys.executable, "-c", FIRST_FIT], check=True)
 
 

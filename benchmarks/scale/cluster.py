@@ -4,7 +4,6 @@ import shutil
 import time
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
 from statistics import median
 from typing import Any
@@ -16,18 +15,13 @@ import psutil
 import dclust
 from benchmarks.data import mixture
 from benchmarks.scale.stores import GROUPS, mixture_store
+from benchmarks.scale.watching import seconds
 from dclust.data.arrays import as_table
 from dclust.engine.context import using
 from dclust.engine.driver import drive
 from dclust.engine.memory import keep
 from dclust.engine.passes import count_rows
 from dclust.service.cluster import local_cluster
-
-
-def seconds(work: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def bytes_between_workers(client: Any) -> int:

@@ -1,28 +1,22 @@
 """The waits before any row is read."""
 
 import shutil
-import subprocess
-import sys
 from argparse import Namespace
-from functools import partial
 from statistics import median
 from typing import Any
 
 import numpy as np
 import zarr
 
-from benchmarks.scale.cluster import seconds
 from benchmarks.scale.jobs import PREPARE, clustering
 from benchmarks.scale.stores import stored
+from benchmarks.scale.watching import command_seconds
 
 N_CHUNKS = 100_000
 
 
 def _median_seconds(*arguments: Any) -> float:
-    command = [sys.executable, "-m", "dclust", *arguments]
-    return median(
-        seconds(partial(subprocess.run, command, check=True, capture_output=True)) for _ in range(3)
-    )
+    return median(command_seconds(*arguments) for _ in range(3))
 
 
 def start(options: Namespace) -> dict[str, Any]:

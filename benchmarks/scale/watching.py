@@ -1,4 +1,4 @@
-"""A command's time, memory and reads, as seen from outside its processes. Linux only."""
+"""A command's time, memory and reads, as seen from outside its processes. The last two need Linux."""
 
 import ctypes
 import json
@@ -7,6 +7,7 @@ import struct
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -31,12 +32,26 @@ class Watched:
     reads: float  # openings of the store's chunks, per chunk
 
 
+def seconds(work: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def command_seconds(*arguments: Any) -> float:
+    return seconds(lambda: subprocess.run(_command(*arguments), check=True, capture_output=True))
+
+
+def _command(*arguments: Any) -> list[str]:
+    return [sys.executable, "-m", "dclust", *map(str, arguments)]
+
+
 def dclust(*arguments: Any, store: Path) -> Watched:
     libc = ctypes.CDLL(None)
     events = libc.inotify_init1(os.O_NONBLOCK)
     if libc.inotify_add_watch(events, bytes(store), _OPENED | _CLOSED) < 0:
         raise OSError(f"Cannot watch {store}.")
-    command = [sys.executable, "-m", "dclust", *map(str, arguments), "--json"]
+    command = _command(*arguments, "--json")
     started, peak, n_opened = time.perf_counter(), 0, 0
     with TemporaryFile() as output, psutil.Popen(command, stdout=output) as process:
         for sample in count():
@@ -48,13 +63,13 @@ def dclust(*arguments: Any, store: Path) -> Watched:
                 peak = max(peak, sum(map(_resident, family)))
             n_opened += _chunks_opened(events)
             time.sleep(_SAMPLE_SECONDS)
-        seconds = time.perf_counter() - started
+        elapsed = time.perf_counter() - started
         n_opened += _chunks_opened(events)
         os.close(events)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, command)
         output.seek(0)
-        return Watched(json.load(output), seconds, peak, n_opened / len(list(store.glob("c.*"))))
+        return Watched(json.load(output), elapsed, peak, n_opened / len(list(store.glob("c.*"))))
 
 
 def _resident(process: psutil.Process) -> int:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import dclust
-from dclust.cli import following, report, running, stores
+from dclust.cli import following, running, stores
 from dclust.cli.statuses import exit_status_of
 from dclust.report.wording import printable
 from dclust.service.errors import RunStoppedError, explain
@@ -26,7 +26,7 @@ app = typer.Typer(
 for _command in (
     *(running.run, running.plan, running.submit),
     *(following.status, following.wait, following.cancel, following.logs, following.runs),
-    report.report,
+    following.report,
     *(stores.inspect, stores.import_, stores.example),
 ):
     app.command(_command.__name__.rstrip("_"))(_command)

@@ -7,9 +7,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from dclust.cli.statuses import FAILED, exit_status
-from dclust.cli.stores import Json
 from dclust.cli.summaries import run_as_data, show_run
-from dclust.cli.text import columns, show
+from dclust.cli.text import Json, columns, show
 from dclust.errors import InputError
 from dclust.report.wording import format_duration, printable
 
@@ -83,12 +82,10 @@ def cancel(output: OutputStore, run_id: RunId = None, as_json: Json = False) -> 
     run = control.cancel(output, run_id)
     if as_json:
         show_run(run, as_json, cancel_requested=not run.is_over)
+    elif run.is_over:
+        print(f"The run {run.run_id} had ended already: {run.status}.")
     else:
-        print(
-            f"The run {run.run_id} had ended already: {run.status}."
-            if run.is_over
-            else f"Asked the run {run.run_id} to stop."
-        )
+        print(f"Asked the run {run.run_id} to stop.")
 
 
 def logs(output: OutputStore, run_id: RunId = None, as_json: Json = False) -> None:
@@ -108,20 +105,34 @@ def runs(output: OutputStore, as_json: Json = False) -> None:
     Example: dclust runs out/scene
     """
     from dclust.service import control
-    from dclust.service.output import Output
+    from dclust.service.output import RunStore
 
-    found, latest = control.runs(output), Output.at(output).latest()
+    found, latest = control.runs(output), RunStore.at(output).latest()
     latest_id = latest and latest.run_id
     if as_json:
         print(json.dumps([run_as_data(run) | {"latest": run.run_id == latest_id} for run in found]))
         return
     rows: list[list[object]] = [["run", "status", "time", "rows", "clusters", ""]]
     for run in found:
-        note = (
-            "latest"
-            if run.run_id == latest_id
-            else (run.error or "; ".join(run.unmet)).partition("\n")[0][:80]
-        )
+        fault = (run.error or "; ".join(run.unmet)).partition("\n")[0][:80]
+        note = "latest" if run.run_id == latest_id else fault
         took = run.seconds and format_duration(run.seconds)
         rows.append([run.run_id, run.status, took, run.n_rows, run.n_clusters, note])
     show(columns(rows) if found else [f"{output} holds no runs."])
+
+
+def report(
+    output: OutputStore,
+    run_id: Annotated[
+        str | None, Option("--run", metavar="ID", help="By default the latest good run.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Draw a run's report.html again, and print where it is. The input is not read.
+
+    Example: dclust report out/scene
+    """
+    from dclust.service.reporting import redraw
+
+    location = redraw(output, run_id)
+    show([json.dumps({"report": location}) if as_json else location])

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from dclust.cli.statuses import exit_status
-from dclust.cli.stores import Json
 from dclust.cli.summaries import show_plan, show_run
+from dclust.cli.text import Json
 from dclust.service.errors import RunCancelledError, RunStoppedError
 from dclust.service.process import importing, reuse_freed_memory, start_fork_server
 
@@ -22,9 +22,7 @@ Settings = Annotated[
         "--set", metavar="KEY=VALUE", help="Change a key, as in step.kmeans.n_clusters=8; may be repeated."
     ),
 ]
-Workers = Annotated[
-    int | None, Option(min=1, max=1024, metavar="N", help="Use N worker processes on this machine.")
-]
+Workers = Annotated[int | None, Option(metavar="N", help="Use N worker processes on this machine.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")]
 Memory = Annotated[
     str | None, Option(metavar="SIZE", help="Such as 4GB, over all processes on this machine.")

@@ -12,9 +12,9 @@ DONE, FAILED, BAD_INPUT, BUSY, REJECTED = range(5)
 
 
 def exit_status_of(error: BaseException) -> int:
-    return (
-        BAD_INPUT if isinstance(error, InputError) else BUSY if isinstance(error, OutputBusyError) else FAILED
-    )
+    if isinstance(error, InputError):
+        return BAD_INPUT
+    return BUSY if isinstance(error, OutputBusyError) else FAILED
 
 
 def exit_status(run: "Run") -> int:

@@ -5,10 +5,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from dclust.cli.text import show
+from dclust.cli.text import Json, show
 from dclust.errors import InputError, listed
 
-Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Force = Annotated[bool, Option("--force", help="Replace the store if it exists.")]
 NewStore = Annotated[str, Argument(metavar="STORE", help="The Zarr store to write: a path or a URL.")]
 

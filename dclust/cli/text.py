@@ -1,9 +1,13 @@
-"""Plain text for a terminal, a pipe or cron's mail."""
+"""What a command prints: plain text for a terminal, a pipe or cron's mail, or JSON."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 from dclust.report.wording import number, printable
+
+Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 
 
 def columns(rows: Sequence[Sequence[Any]], indent: str = "") -> list[str]:

@@ -1,29 +1,28 @@
 """What becomes of a job once it holds the output: nothing, a new run, or another attempt at the last."""
 
+import sys
 from contextlib import suppress
+from importlib.metadata import version
 from itertools import takewhile
 
+import dclust
 from dclust.errors import InputError
-from dclust.service.cluster import versions
 from dclust.service.control import mark_abandoned
 from dclust.service.errors import OutputBusyError
 from dclust.service.job import Job
 from dclust.service.lock import Lock, lock_of
-from dclust.service.output import CANCEL, CHECKPOINTS, Output
+from dclust.service.output import CANCEL, CHECKPOINTS, RunStore
 from dclust.service.plan import Plan
 from dclust.service.record import Run
 
+_PACKAGES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "xarray", "zarr")
 
-def admit(plan: Plan, output: Output, lock: Lock, force: bool) -> Run:
+
+def admit(plan: Plan, output: RunStore, lock: Lock, force: bool) -> Run:
     """The record to carry on with, not yet written, or the latest one if that is `up_to_date`."""
     unfinished, latest = _settle(output), output.latest()
-    base = (
-        plan.saved_model.run_id
-        if plan.saved_model
-        else latest.run_id
-        if latest and plan.job.nightly
-        else None
-    )
+    start = plan.saved_model or (latest if plan.job.nightly else None)
+    base = start.run_id if start else None
     run = _new_run(plan.job, output)
     run.input_fingerprint, run.model_run = plan.table.fingerprint(), base
 
@@ -47,7 +46,7 @@ def admit(plan: Plan, output: Output, lock: Lock, force: bool) -> Run:
 
 def record_refusal(job: Job, error: Exception) -> None:
     """Let `dclust status` see a night on which the job could not even start."""
-    output = Output.at(job.output.store)
+    output = RunStore.at(job.output.store)
     with suppress(OSError, InputError, OutputBusyError):
         if job.nightly is None or next(output.runs(), None) is None:
             return
@@ -62,7 +61,12 @@ def record_refusal(job: Job, error: Exception) -> None:
             output.write(run)
 
 
-def _new_run(job: Job, output: Output) -> Run:
+def versions() -> dict[str, str]:
+    python = ".".join(map(str, sys.version_info[:3]))
+    return {"dclust": dclust.__version__, "python": python} | {name: version(name) for name in _PACKAGES}
+
+
+def _new_run(job: Job, output: RunStore) -> Run:
     run_id, next_id = output.new_id(), 0
     for earlier in output.runs():
         next_id = max(next_id, earlier.next_cluster_id)
@@ -79,17 +83,17 @@ def _new_run(job: Job, output: Output) -> Run:
     )
 
 
-def _settle(output: Output) -> list[Run]:
+def _settle(output: RunStore) -> list[Run]:
     """End the records of runs that died. Gives those since the last complete one, newest first."""
     latest = output.latest()
     unfinished = takewhile(lambda run: not run.is_complete, output.runs())
     runs = [run for run in unfinished if latest is None or run.run_id > latest.run_id]
     for run in runs:
         if not run.is_over:
-            mark_abandoned(run, output.folder_of(run.run_id).read(CANCEL) is not None)
+            mark_abandoned(run, output.is_cancelled(run.run_id))
             output.write(run)
     return runs
 
 
-def _can_resume(output: Output, run: Run) -> bool:
+def _can_resume(output: RunStore, run: Run) -> bool:
     return run.status == "failed" and bool((output.folder_of(run.run_id) / CHECKPOINTS).names())

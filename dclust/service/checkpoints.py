@@ -4,8 +4,6 @@ Fits are repeatable, so the n-th pass of a stage asks the same question each tim
 absent or damaged: it is then worked out again.
 """
 
-import io
-import json
 import time
 from collections import deque
 from collections.abc import Callable
@@ -13,11 +11,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 from uuid import uuid4
-from zipfile import BadZipFile
 
-import numpy as np
-
-from dclust.service.codec import Arrays, NotStorableError, decode, encode
+from dclust.service.codec import Arrays, NotStorableError, decode, encode, packed, unpacked
 from dclust.service.folder import Folder
 from dclust.service.output import CHECKPOINTS
 
@@ -67,14 +62,9 @@ class Checkpoints:
         batch = [self._pending.popleft() for _ in range(len(self._pending))]
         if not batch:
             return
-        entries: dict[str, Any] = {name: array for _, _, arrays in batch for name, array in arrays.items()}
-        trees = json.dumps({key: tree for key, tree, _ in batch}).encode()
-        np.savez(file := io.BytesIO(), trees=np.frombuffer(trees, np.uint8), **entries)
+        arrays = {name: array for _, _, some in batch for name, array in some.items()}
         self.run_folder.sync()  # an answer may say that blocks of the result are written
-        self.folder.write(f"{uuid4().hex}.npz", file.getvalue())
+        self.folder.write(f"{uuid4().hex}.npz", packed({key: tree for key, tree, _ in batch}, arrays))
 
     def _read(self, name: str) -> tuple[dict[str, Any], Arrays]:
-        with suppress(BadZipFile, EOFError, KeyError, ValueError):
-            arrays = dict(np.load(io.BytesIO(self.folder.read(name) or b""), allow_pickle=False))
-            return json.loads(arrays.pop("trees").tobytes()), arrays
-        return {}, {}
+        return unpacked(self.folder.read(name) or b"") or ({}, {})

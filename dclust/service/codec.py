@@ -1,11 +1,14 @@
 """Values as JSON and named arrays, for saved models and checkpoints. Decoding runs no foreign code."""
 
+import io
+import json
 import re
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from importlib import import_module
 from math import isfinite
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -108,6 +111,22 @@ def decode(tree: Any, read_array: Callable[[str], np.ndarray]) -> Any:
                 f"The stored value with the keys {sorted(tree)} is of no kind that dclust writes."
             )
     return tree
+
+
+def packed(header: Any, arrays: Arrays) -> bytes:
+    """Trees and their arrays, as one .npz file."""
+    text = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    np.savez(file := io.BytesIO(), allow_pickle=False, header=text, **arrays)
+    return file.getvalue()
+
+
+def unpacked(data: bytes) -> tuple[Any, Arrays] | None:
+    """None if the file is damaged."""
+    try:
+        arrays = dict(np.load(io.BytesIO(data), allow_pickle=False))
+        return json.loads(arrays.pop("header").tobytes()), arrays
+    except (BadZipFile, EOFError, KeyError, ValueError):
+        return None
 
 
 def _is_record(kind: type) -> bool:

@@ -8,7 +8,7 @@ from dclust.errors import InputError
 from dclust.report.wording import format_duration
 from dclust.service.durations import parse_duration
 from dclust.service.lock import lock_of
-from dclust.service.output import CANCEL, LOG, Output
+from dclust.service.output import CANCEL, LOG, RunStore
 from dclust.service.record import Run, now
 
 # Nobody holds the lock while a run waits for a thread, or while Dask restarts a driver whose worker died.
@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.25
 
 def status(output: Location, run_id: str | None = None) -> Run:
     """The newest run, or the one named. A run whose driver has died is shown as failed."""
-    place = Output.at(output)
+    place = RunStore.at(output)
     run = place.read(run_id) if run_id else next(place.runs(), None)
     if run is None:
         raise InputError(f"{place} holds no {f'run {run_id}' if run_id else 'runs'}.")
@@ -28,7 +28,7 @@ def status(output: Location, run_id: str | None = None) -> Run:
 
 def runs(output: Location) -> list[Run]:
     """Every run, oldest first."""
-    place = Output.at(output)
+    place = RunStore.at(output)
     return [_as_it_is(place, run) for run in place.runs()][::-1]
 
 
@@ -55,18 +55,18 @@ def cancel(output: Location, run_id: str | None = None) -> Run:
     """Ask a run to stop, and return at once. A run that has ended is left as it is."""
     run = status(output, run_id)
     if not run.is_over:
-        Output.at(output).folder_of(run.run_id).write(CANCEL, now().isoformat().encode())
+        RunStore.at(output).folder_of(run.run_id).write(CANCEL, now().isoformat().encode())
     return run
 
 
 def logs(output: Location, run_id: str | None = None) -> str:
-    folder = Output.at(output).folder_of(status(output, run_id).run_id)
+    folder = RunStore.at(output).folder_of(status(output, run_id).run_id)
     return (folder.read(LOG) or b"").decode(errors="replace")
 
 
 def staleness(output: Location, max_age: str | float) -> str | None:
     """Why the last good run is too old, if it is. A night that was skipped does not make it younger."""
-    limit, latest = parse_duration(max_age), Output.at(output).latest()
+    limit, latest = parse_duration(max_age), RunStore.at(output).latest()
     if latest is None:
         return "No run has succeeded yet."
     if (age := (now() - (latest.finished or latest.updated)).total_seconds()) > limit:
@@ -76,7 +76,7 @@ def staleness(output: Location, max_age: str | float) -> str | None:
     return None
 
 
-def _as_it_is(output: Output, run: Run) -> Run:
+def _as_it_is(output: RunStore, run: Run) -> Run:
     if run.is_over and run.status != "succeeded":
         return run
     holder = lock_of(output.folder).holder()
@@ -95,13 +95,13 @@ def _as_it_is(output: Output, run: Run) -> Run:
     patience = (
         QUEUE_SECONDS if run.status == "queued" else RESTART_SECONDS if run.submission else -float("inf")
     )
-    is_cancelled = output.folder_of(run.run_id).read(CANCEL) is not None
+    is_cancelled = output.is_cancelled(run.run_id)
     if is_cancelled or (now() - run.updated).total_seconds() > patience:
         mark_abandoned(run, is_cancelled)
     return run
 
 
-def _is_unpublished(output: Output, run: Run) -> bool:
+def _is_unpublished(output: RunStore, run: Run) -> bool:
     latest = output.latest()
     return latest is None or latest.run_id < run.run_id
 

@@ -21,10 +21,10 @@ from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, together
 from dclust.service.model import Model, rows_output
 from dclust.service.monitor import Monitor
-from dclust.service.nightly import feature_order, warm_start, with_previous_rows
 from dclust.service.plan import Plan
+from dclust.service.previous import start_of
 from dclust.service.projection import fits_whole
-from dclust.service.steps import ChoosingStep, PlannedStep
+from dclust.service.steps import PlannedStep
 
 # The fitted attributes that a step's entry in run.json shows, where it has them.
 _SHOWN = (
@@ -72,8 +72,8 @@ def fit_steps(plan: Plan, table: Table, raw: Blocks, previous: Model | None, mon
 
     group, blocks = [plan.steps[-1], *plan.rivals], keep(blocks)
     starts = [clone(step.estimator) for step in group]
-    if previous is not None and not isinstance(group[0], ChoosingStep):
-        starts[0] = _continued(starts[0], model, previous, raw, monitor)
+    if previous is not None:
+        starts[0] = start_of(group[0], model, previous, raw, monitor)
     fits = [step.fitting(start, blocks) for step, start in zip(group, starts, strict=True)]
     if group[0].shares_passes:
         fits[0] = _middle_passes(starts[0], blocks, pilot)
@@ -82,17 +82,6 @@ def fit_steps(plan: Plan, table: Table, raw: Blocks, previous: Model | None, mon
     own, *others = (entry(step.use, found) | more for step, (found, more) in zip(group, results, strict=True))
     model.steps.append(clusterer)
     return Fitted(model, raw, blocks, True, [*entries, own | {"seconds": round(seconds, 4)}], rivals, others)
-
-
-def _continued(clusterer: Any, transforms: Model, previous: Model, raw: Blocks, monitor: Monitor) -> Any:
-    if not hasattr(clusterer, "continuing"):
-        return warm_start(clusterer, transforms, previous)
-    order = feature_order(previous, transforms)
-    if order is None or not clusterer.can_continue(previous.clusterer):
-        return clusterer
-    monitor.begin("carry over")
-    blocks = transforms.prepared(with_previous_rows(raw, previous, order), training=True)
-    return drive(clusterer.continuing(previous.clusterer, blocks, "previous"))
 
 
 def entry(use: str, estimator: Any) -> dict[str, Any]:

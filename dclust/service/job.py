@@ -41,7 +41,7 @@ class SizeRange(Section):
     min: Annotated[StrictInt, Field(ge=1)] = 2
     max: Annotated[StrictInt, Field(ge=1)]
     step: Annotated[StrictInt, Field(ge=1)] = 1
-    by: str
+    by: Any  # `steps.py` checks it, since the criteria are slow to import
 
     @model_validator(mode="after")
     def _not_empty(self) -> Self:

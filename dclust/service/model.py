@@ -85,9 +85,14 @@ class Model:
         return blocks
 
     def prepared_points(self, points: np.ndarray) -> np.ndarray:
-        """A few points in the input's units, such as centres, in the space that is clustered."""
-        blocks = self.prepared(Blocks.of(np.ascontiguousarray(points, np.float64)))
-        return map_rows(blocks, rows_output(blocks))
+        """A few points in the input's units, such as centres, in the space that is clustered. NaN stays."""
+        present = np.isfinite(points).all(axis=1)
+        if not present.any():
+            return np.full((len(points), 1), np.nan)
+        blocks = self.prepared(Blocks.of(np.ascontiguousarray(points[present], np.float64)))
+        placed = np.full((len(points), blocks.n_features), np.nan)
+        placed[present] = map_rows(blocks, rows_output(blocks))
+        return placed
 
     def ids_output(self) -> Output:
         """A function of labelled blocks."""

@@ -14,7 +14,7 @@ from dclust.service.deadline import Deadline
 from dclust.service.display import Display
 from dclust.service.errors import ClusterError, OutputBusyError, RunCancelledError
 from dclust.service.lock import Lock
-from dclust.service.output import CANCEL, LOG, Output
+from dclust.service.output import LOG, RunStore
 from dclust.service.record import Progress, Run, now
 
 T = TypeVar("T")
@@ -32,7 +32,13 @@ class Monitor(Observer):
     """Its own thread does the writing, so that passes never wait for storage."""
 
     def __init__(
-        self, output: Output, run: Run, lock: Lock, display: Display, deadline: Deadline, wait_seconds: float
+        self,
+        output: RunStore,
+        run: Run,
+        lock: Lock,
+        display: Display,
+        deadline: Deadline,
+        wait_seconds: float,
     ) -> None:
         self.output, self.run, self.lock, self.display = output, run, lock, display
         self.deadline, self.wait_seconds = deadline, wait_seconds
@@ -117,7 +123,7 @@ class Monitor(Observer):
     def _look_for_stop(self) -> None:
         if self.deadline.seconds_left < 0:
             self._stop = self.deadline.error()
-        elif self._folder.read(CANCEL) is not None:
+        elif self.output.is_cancelled(self.run.run_id):
             self._stop = RunCancelledError("The run was cancelled.")
 
     def store(self) -> None:

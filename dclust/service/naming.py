@@ -8,32 +8,29 @@ import numpy as np
 
 from dclust.engine.driver import drive
 from dclust.engine.passes import reduce, together
-from dclust.service import nightly
 from dclust.service.fitting import Fitted
 from dclust.service.labelling import with_input
+from dclust.service.matching import Matching, assign_ids, match_clusters, overlap_of
 from dclust.service.model import Model
 from dclust.service.monitor import Monitor
+from dclust.service.previous import feature_order, with_previous_labels
 from dclust.service.totals import means_of
 
 
-def name_clusters(
-    fitted: Fitted, previous: Model | None, monitor: Monitor
-) -> tuple[Fitted, nightly.Matching | None]:
+def name_clusters(fitted: Fitted, previous: Model | None, monitor: Monitor) -> tuple[Fitted, Matching | None]:
     """Also how the clusters continue last night's, where there were any."""
     model, clusterer = fitted.model, fitted.model.clusterer
     if clusterer is None:
         return fitted, None
     n_clusters, dtype = clusterer.n_clusters_, fitted.prepared.dtype
     previous = previous if previous and previous.clusterer else None
-    order = (
-        nightly.feature_order(previous, model) if previous and "labels" in previous.outputs(dtype) else None
-    )
+    order = feature_order(previous, model) if previous and "labels" in previous.outputs(dtype) else None
 
     blocks = fitted.prepared
     wanted: dict[str, Any] = {} if "distance" in clusterer.outputs(dtype) else {"means": means_of}
     if previous and order is not None:
-        blocks = with_input(nightly.with_previous_labels(fitted.raw, previous, order), fitted)
-        wanted["overlap"] = nightly.overlap_of
+        blocks = with_input(with_previous_labels(fitted.raw, previous, order), fitted)
+        wanted["overlap"] = overlap_of
     if wanted:
         monitor.begin("survey")
     blocks = clusterer.labelled(blocks, training=True)
@@ -46,9 +43,9 @@ def name_clusters(
     if previous:
         if order is None:
             monitor.warn("The last model cannot label this input, so all clusters get new ids.")
-            matching = nightly.Matching(np.full(n_clusters, -1), 1.0)
+            matching = Matching(np.full(n_clusters, -1), 1.0)
         else:
-            matching = nightly.match_clusters(found["overlap"], previous, order)
-        ids = nightly.assign_ids(matching.earlier, previous.cluster_ids, monitor.run.next_cluster_id)
+            matching = match_clusters(found["overlap"], previous, order)
+        ids = assign_ids(matching.earlier, previous.cluster_ids, monitor.run.next_cluster_id)
     means = found["means"].values if "means" in found else None
     return replace(fitted, model=replace(model, cluster_ids=ids, member_means=means)), matching

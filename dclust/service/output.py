@@ -24,7 +24,7 @@ _ID = r"\d{8}T\d{6}-\d{6}"
 
 
 @dataclass(frozen=True)
-class Output:
+class RunStore:
     folder: Folder
 
     @classmethod
@@ -66,6 +66,9 @@ class Output:
         """Newest first, as they are stored. `dclust.service.control` tells which are really alive."""
         return filter(None, map(self.read, reversed(self._ids())))
 
+    def is_cancelled(self, run_id: str) -> bool:
+        return self.folder_of(run_id).read(CANCEL) is not None
+
     def latest(self) -> Run | None:
         target = self.folder.read_link(LATEST)
         if target is not None and not re.search(f"runs/{_ID}$", target.rstrip("/")):
@@ -80,10 +83,9 @@ class Output:
         for name in (CHECKPOINTS, RESULT, MODEL, REPORT, SKETCH):
             self.folder_of(run_id).remove(name)
 
-    def prune(self, keep: int) -> list[str]:
+    def prune(self, keep: int) -> None:
         """Remove all but the newest runs and `latest`. Whatever else lies in their folders stays."""
         latest = self.latest()
-        removed = []
         for run in list(self.runs())[keep:]:
             folder = self.folder_of(run.run_id)
             is_link = isinstance(folder, Directory) and folder.path.is_symlink()
@@ -91,16 +93,10 @@ class Output:
                 continue
             self.discard_work(run.run_id)
             # The record goes last, so that a removal that is cut short is taken up again.
-            for name in [
-                *(name for name in folder.names() if name.startswith(TEMPORARY)),
-                LOG,
-                CANCEL,
-                RECORD,
-            ]:
+            temporary = [name for name in folder.names() if name.startswith(TEMPORARY)]
+            for name in [*temporary, LOG, CANCEL, RECORD]:
                 folder.remove(name)
             folder.remove_if_empty()
-            removed.append(run.run_id)
-        return removed
 
 
 def complete_run(location: Location, run_id: str | None = None) -> Run:
@@ -108,7 +104,7 @@ def complete_run(location: Location, run_id: str | None = None) -> Run:
     place = folder_at(location).location.removesuffix(f"/{LATEST}")
     if named := re.fullmatch(f"(.*)/runs/({_ID})", place):
         place, run_id = named[1], run_id or named[2]
-    output = Output.at(place)
+    output = RunStore.at(place)
     run = output.read(run_id) if run_id else output.latest()
     if run is None:
         wanted = f"run {run_id}" if run_id else "run that has succeeded"

@@ -13,7 +13,7 @@ from dclust.metrics.names import METRICS
 from dclust.service.evaluation import check_requirements, metric_names
 from dclust.service.job import Job
 from dclust.service.model import Model, load_model
-from dclust.service.output import Output
+from dclust.service.output import RunStore
 from dclust.service.projection import Projection, project
 from dclust.service.retries import retrying
 from dclust.service.steps import PlannedStep, plan_steps, use_of
@@ -73,7 +73,7 @@ def make_plan(job: Job, table: Table | None = None) -> Plan:
 
 
 def _check_output(job: Job) -> None:
-    output = Output.at(job.output.store)
+    output = RunStore.at(job.output.store)
     if job.input.store and PurePosixPath(job.output.store).is_relative_to(job.input.store):
         raise InputError(f"output.store, {output}, lies in the input store. Choose a place of its own.")
     if set(_ZARR_MARKERS) & set(retrying(output.folder.names)):

@@ -1,26 +1,21 @@
 """A run's report.html, and report.npz, from which it can be drawn again."""
 
-import io
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
-from zipfile import BadZipFile
-
-import numpy as np
 
 from dclust.data.storage import Location, join
 from dclust.engine.threads import blas_threads
 from dclust.errors import InputError
 from dclust.report.sketch import Sketch
-from dclust.service.codec import decode, encode
+from dclust.service.codec import decode, encode, packed, unpacked
 from dclust.service.errors import explain
 from dclust.service.folder import folder_at
 from dclust.service.model import Model, load_model
 from dclust.service.monitor import Monitor
 from dclust.service.outcome import Outcome
-from dclust.service.output import REPORT, SKETCH, Output, complete_run
+from dclust.service.output import REPORT, SKETCH, RunStore, complete_run
 from dclust.service.record import Run
 from dclust.service.sketching import sketch_of
 
@@ -40,9 +35,8 @@ def prepare_report(outcome: Outcome, monitor: Monitor) -> Material | None:
         with blas_threads(1):  # on matrices this small, threads only wait for each other
             sketch = sketch_of(outcome)
         tree, arrays = encode(sketch, "sketch")
-        header = json.dumps({"format_version": FORMAT_VERSION, "sketch": tree}).encode()
-        np.savez(file := io.BytesIO(), allow_pickle=False, header=np.frombuffer(header, np.uint8), **arrays)
-        folder_at(monitor.run.path).write(SKETCH, file.getvalue())
+        header = {"format_version": FORMAT_VERSION, "sketch": tree}
+        folder_at(monitor.run.path).write(SKETCH, packed(header, arrays))
         return Material(outcome.fitted.model, sketch)
     return None
 
@@ -66,11 +60,11 @@ def _harmless(monitor: Monitor) -> Iterator[None]:
 def redraw(output: Location, run_id: str | None = None) -> str:
     """Draw the latest good run in an output, or `OUTPUT/runs/<run id>`. Returns the page's location."""
     run = complete_run(output, run_id)
-    _draw(Output.at(run.path.rpartition("/runs/")[0]), run, load_model(run.path), _stored_sketch(run))
+    _draw(RunStore.at(run.path.rpartition("/runs/")[0]), run, load_model(run.path), _stored_sketch(run))
     return join(run.path, REPORT)
 
 
-def _draw(output: Output, run: Run, model: Model, sketch: Sketch) -> None:
+def _draw(output: RunStore, run: Run, model: Model, sketch: Sketch) -> None:
     from dclust.report.page import page  # and with it Matplotlib
 
     earlier = list(islice((other for other in output.runs() if other.run_id < run.run_id), _EARLIER_RUNS))
@@ -80,13 +74,11 @@ def _draw(output: Output, run: Run, model: Model, sketch: Sketch) -> None:
 def _stored_sketch(run: Run) -> Sketch:
     if (data := folder_at(run.path).read(SKETCH)) is None:
         return Sketch()
+    header, arrays = unpacked(data) or ({}, {})
+    if header.get("format_version", 0) > FORMAT_VERSION:
+        raise InputError(f"A later release of dclust wrote {run.path}; upgrade to draw it.")
     try:
-        arrays = np.load(io.BytesIO(data), allow_pickle=False)
-        header = json.loads(arrays["header"].tobytes())
-        if header["format_version"] <= FORMAT_VERSION:
-            return decode(header["sketch"], arrays.__getitem__)
-    except (BadZipFile, EOFError, KeyError, ValueError):
-        raise InputError(
-            f"{join(run.path, SKETCH)} is damaged. Remove it to draw the page without it."
-        ) from None
-    raise InputError(f"A later release of dclust wrote {run.path}; upgrade to draw it.")
+        return decode(header["sketch"], arrays.__getitem__)
+    except (KeyError, ValueError):
+        damaged = join(run.path, SKETCH)
+        raise InputError(f"{damaged} is damaged. Remove it to draw the page without it.") from None

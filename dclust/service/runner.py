@@ -17,7 +17,8 @@ from dclust.errors import InputError, warn, warnings_to
 from dclust.report.wording import format_duration
 from dclust.service.admission import admit, record_refusal
 from dclust.service.checkpoints import Checkpoints
-from dclust.service.cluster import WAIT_SECONDS, check_storage, computing
+from dclust.service.cluster import WAIT_SECONDS, computing
+from dclust.service.cluster_checks import check_storage
 from dclust.service.deadline import Deadline
 from dclust.service.display import Display
 from dclust.service.durations import parse_duration
@@ -35,7 +36,7 @@ from dclust.service.lock import Lock, lock_of
 from dclust.service.model import load_model
 from dclust.service.monitor import Monitor
 from dclust.service.new_rows import count_new_rows
-from dclust.service.output import CHECKPOINTS, Output
+from dclust.service.output import CHECKPOINTS, RunStore
 from dclust.service.plan import Plan, make_plan
 from dclust.service.process import return_freed_memory
 from dclust.service.record import Run
@@ -76,7 +77,7 @@ def run(
     wait : how long to wait for a scheduler, or for a worker.
     """
     job, wait = load_job(job), parse_duration(wait)
-    output, deadline = Output.at(job.output.store), Deadline.of(job)
+    output, deadline = RunStore.at(job.output.store), Deadline.of(job)
     with ExitStack() as stack:
         stack.callback(return_freed_memory)
         plan = stack.enter_context(
@@ -111,7 +112,7 @@ def planned(
 
 def conduct(plan: Plan, run: Run, lock: Lock, display: Display, wait: float, check_workers: bool) -> None:
     """Take an admitted run to its end, and leave that end in its record whatever happens."""
-    output, job = Output.at(plan.job.output.store), plan.job
+    output, job = RunStore.at(plan.job.output.store), plan.job
     monitor = Monitor(output, run, lock, display, Deadline.of(job, run.started), wait)
     run.status = "running"
     try:

@@ -7,8 +7,9 @@ from uuid import uuid4
 
 from dclust.engine.context import active_client, using
 from dclust.errors import InputChangedError, InputError
-from dclust.service.admission import admit
-from dclust.service.cluster import WAIT_SECONDS, check_storage, computing, versions
+from dclust.service.admission import admit, versions
+from dclust.service.cluster import WAIT_SECONDS, computing
+from dclust.service.cluster_checks import check_storage
 from dclust.service.control import QUEUE_SECONDS, mark_abandoned
 from dclust.service.deadline import Deadline
 from dclust.service.display import Display
@@ -16,7 +17,7 @@ from dclust.service.durations import parse_duration
 from dclust.service.errors import OutputBusyError
 from dclust.service.jobfile import JobSource, load_job
 from dclust.service.lock import Lock, lock_of
-from dclust.service.output import CANCEL, RESULT, Output
+from dclust.service.output import RESULT, RunStore
 from dclust.service.plan import Plan, make_plan
 from dclust.service.record import Run, now
 from dclust.service.runner import conduct, planned
@@ -43,7 +44,7 @@ def submit(
     job, wait = load_job(job), parse_duration(wait)
     if client is None and active_client() is None:
         raise InputError("submit needs a cluster: give a distributed.Client or a scheduler's address.")
-    output, submission = Output.at(job.output.store), uuid4().hex
+    output, submission = RunStore.at(job.output.store), uuid4().hex
     with ExitStack() as stack:
         plan = stack.enter_context(planned(job, Deadline.of(job), computing(client, None, None, wait)))
         lock = stack.enter_context(lock_of(output.folder, submission))
@@ -80,7 +81,7 @@ def drive_submitted(location: str, run_id: str, submission: str, wait: float) ->
     """Runs on a worker. Its arguments are plain data, and its only answer is what it stores."""
     from distributed import secede
 
-    output = Output.at(location)
+    output = RunStore.at(location)
     secede()
     run = output.read(run_id)
     # A copy that is no longer wanted must not so much as touch the lock.
@@ -94,8 +95,8 @@ def drive_submitted(location: str, run_id: str, submission: str, wait: float) ->
         _drive(run, output, lock, wait)
 
 
-def _is_to_run(run: Run, output: Output) -> bool:
-    is_cancelled = output.folder_of(run.run_id).read(CANCEL) is not None
+def _is_to_run(run: Run, output: RunStore) -> bool:
+    is_cancelled = output.is_cancelled(run.run_id)
     is_late = run.status == "queued" and (now() - run.updated).total_seconds() > QUEUE_SECONDS
     if run.status == "succeeded":  # its driver died just before the swap, or just after
         output.publish(run)
@@ -105,7 +106,7 @@ def _is_to_run(run: Run, output: Output) -> bool:
     return not run.is_over
 
 
-def _drive(run: Run, output: Output, lock: Lock, wait: float) -> None:
+def _drive(run: Run, output: RunStore, lock: Lock, wait: float) -> None:
     if run.status == "running":
         run.interruptions.append("The driver's worker was lost.")
     run.started = run.started or now()
@@ -135,7 +136,7 @@ def _own_client() -> "Client":
     )
 
 
-def _plan_again(run: Run, output: Output) -> Plan:
+def _plan_again(run: Run, output: RunStore) -> Plan:
     """The input may have grown since the job was submitted."""
     job = load_job(run.job)
     plan = Deadline.of(job, run.started).within(lambda: make_plan(job))

@@ -16,7 +16,7 @@ from dclust.engine.memory import keep
 from dclust.engine.passes import together
 from dclust.errors import NO_ROWS, InputError
 from dclust.metrics.scoring import Scores, Scoring
-from dclust.service import nightly
+from dclust.service.drift import drift
 from dclust.service.fitting import Fitted, entry, fit_steps
 from dclust.service.labelling import result_outputs, rival_column, with_input, with_labels, write_and_collect
 from dclust.service.model import Model
@@ -52,7 +52,7 @@ def carry_out(plan: Plan, previous: Model | None, monitor: Monitor) -> Outcome:
     retrying(table.check_unchanged)
     describe(outcome, monitor)
     if previous is not None and matching is not None:
-        run.drift = nightly.drift(model, previous, matching)
+        run.drift = drift(model, previous, matching)
     return outcome
 
 

@@ -77,9 +77,9 @@ def test_exit_statuses(dclust):
 
     assert run("step.kmeans.clusters=3") == run("input.store=absent.zarr") == (2, "failed")
     assert not Path("out/digits").exists()
-    assert run("timeout=0.001") == (1, "failed")
     assert run("nightly.keep=5") == run("nightly.keep=5") == (0, "succeeded")
-    assert len(dclust("runs", "out/digits")[1].splitlines()) == 3
+    assert len(dclust("runs", "out/digits")[1].splitlines()) == 2
+    assert run("timeout=0.001") == (1, "failed")
     with lock_of(folder_at("out/digits")):
         assert run() == (3, "failed")
     assert run("evaluate.require.silhouette.min=0.9") == (4, "rejected")

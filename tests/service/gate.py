@@ -12,7 +12,7 @@ from dclust.data.writing import ResultWriter
 from dclust.engine import layout
 from dclust.service import monitor, submission  # noqa: F401 - a worker is ready once it has registered
 from dclust.service.model import Model
-from dclust.service.output import Output
+from dclust.service.output import RunStore
 
 layout.MAX_BLOCK_BYTES = 2**13
 monitor.TICK_SECONDS = 0.05
@@ -38,7 +38,7 @@ def iterating(self, name, compute):
 hold(monitor.Monitor, "run_pass", iterating)
 hold(ResultWriter, "write", lambda self, block, values: "write" * (block.index == 68))
 hold(Model, "save", lambda *_: "save")
-hold(Output, "publish", lambda *_: "publish")
+hold(RunStore, "publish", lambda *_: "publish")
 
 if __name__ == "__main__":
     from dclust.cli import main

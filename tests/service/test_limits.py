@@ -32,3 +32,9 @@ def test_a_job_past_a_limit_is_refused_unread(tmp_path, shape, chunks, n_cluster
 def test_an_array_with_too_many_features_is_refused():
     with pytest.raises(InputError, match="limit is 50,000,000"):
         dclust.PCA(2).fit(da.zeros((4, 10**9), chunks=(1, -1)))
+
+
+@pytest.mark.parametrize("workers", [0, 1025, 1.5, "2"])
+def test_an_impossible_number_of_workers_is_refused(tmp_path, workers):
+    with pytest.raises(InputError, match="workers must be an integer from 1 to 1,024"):
+        dclust.run(job_on(tmp_path, (10, 2), (10, 2)), workers=workers)

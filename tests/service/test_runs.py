@@ -11,7 +11,8 @@ from sklearn.datasets import load_digits
 
 import dclust
 from dclust.engine import layout
-from dclust.service.cluster import check_storage, local_cluster
+from dclust.service.cluster import local_cluster
+from dclust.service.cluster_checks import check_storage
 from dclust.service.display import Display
 
 KMEANS = {"use": "kmeans", "n_clusters": 3}

@@ -1,0 +1,100 @@
+"""Whether somebody's cluster can run a job, found out before any work starts."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from importlib import import_module
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from dclust.data.objects import objects_at
+from dclust.errors import InputError
+from dclust.service.errors import ClusterError
+from dclust.service.folder import TEMPORARY, folder_at
+from dclust.service.output import RECORD
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def check_cluster(client: "Client", wait_seconds: float) -> None:
+    """Wait for a worker, and refuse a cluster whose software differs from this process's."""
+    deadline = time.monotonic() + wait_seconds
+    while not client.scheduler_info(n_workers=1)["workers"]:
+        if time.monotonic() > deadline:
+            raise ClusterError(
+                f"The cluster had no worker within {wait_seconds:g} s. Start one, or raise --wait."
+            )
+        time.sleep(0.1)
+    _require_same(client, "Python", "sys:hexversion", wait_seconds)
+    _require_same(client, "dclust", "dclust:__version__", wait_seconds)
+
+
+def _require_same(client: "Client", name: str, attribute: str, wait_seconds: float) -> None:
+    """Asks for the version that is loaded, with a function that needs no dclust at the other end."""
+
+    async def ask() -> dict[str, Any]:
+        workers = await client.run(resolve_name, attribute, on_error="return")
+        try:
+            scheduler = await client.run_on_scheduler(resolve_name, attribute)
+        except ImportError as error:
+            scheduler = error
+        return {"scheduler": scheduler} | {f"worker {address}": found for address, found in workers.items()}
+
+    def release(found: Any) -> str:
+        if isinstance(found, Exception):
+            return f"no {name}"
+        return f"{name} {found >> 24}.{found >> 16 & 255}" if isinstance(found, int) else f"{name} {found}"
+
+    ours = release(resolve_name(attribute))
+    for machine, found in _answer(client, ask, wait_seconds).items():
+        if not isinstance(found, OSError) and release(found) != ours:  # that is a worker on its way out
+            raise ClusterError(
+                f"The {machine} has {release(found)}, but this process has {ours}. Install that everywhere."
+            )
+
+
+def check_storage(client: "Client", store: str | None, run_location: str, wait_seconds: float) -> None:
+    """Refuse workers that cannot read the input, or read and write the run's folder."""
+
+    async def ask() -> dict[str, str | None]:
+        return await client.run(_storage_fault, store, run_location, on_error="ignore")
+
+    for worker, fault in _answer(client, ask, wait_seconds).items():
+        if fault is not None:
+            raise ClusterError(
+                f"The worker {worker} {fault.rstrip('.')}. Every worker needs the input and the output at "
+                "the same paths or URLs, and credentials of its own."
+            )
+
+
+def _answer(client: "Client", ask: Callable[[], Awaitable[Any]], wait_seconds: float) -> Any:
+    try:
+        return client.sync(ask, callback_timeout=wait_seconds)
+    except TimeoutError:
+        raise ClusterError(f"Some part of the cluster did not answer within {wait_seconds:g} s.") from None
+
+
+async def _storage_fault(store: str | None, run_location: str) -> str | None:
+    # On a thread of its own, because the worker's may all be busy and its event loop must not wait.
+    return await asyncio.to_thread(_try_storage, store, run_location)
+
+
+def _try_storage(store: str | None, run_location: str) -> str | None:
+    # The job's modules load here on all workers at once, rather than in the first task of each.
+    import_module("dclust.service.submission")
+    folder, probe = folder_at(run_location), f"{TEMPORARY}{uuid4().hex}"
+    try:
+        if store is not None:
+            objects_at(store).folders("")
+    except (OSError, InputError) as error:
+        return f"cannot read the input: {error}"
+    try:
+        if folder.read(RECORD) is None:
+            return f"does not see {run_location}"
+        folder.write(probe, b"")
+        folder.remove(probe)
+    except (OSError, InputError) as error:
+        return f"cannot write the output: {error}"
+    return None
