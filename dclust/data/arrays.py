@@ -21,7 +21,8 @@ from dclust.kernels.interleave import interleave
 
 _ORIGIN = "_dclust_rows"
 _INTERLEAVED = ("f4", "f8", "i1", "i2", "u1", "u2")
-_INTERLEAVED_VALUES = 2**16  # fewer do not repay loading the kernel
+# Fewer values do not repay loading the kernel, and fewer features do not fill its patches.
+_INTERLEAVED_VALUES, _INTERLEAVED_FEATURES = 2**16, 4
 
 
 def is_in_memory(X: Any) -> bool:
@@ -144,7 +145,8 @@ def _finite_block(layout: Layout, dtype: np.dtype, index: int, piece: np.ndarray
 def _in_row_order(piece: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Data frames and Fortran arrays lie by columns, which NumPy is slow to transpose."""
     by_columns = piece.strides[0] == piece.itemsize and piece.flags.aligned and not piece.flags.c_contiguous
-    if not (by_columns and piece.dtype in _INTERLEAVED and piece.size >= _INTERLEAVED_VALUES):
+    is_worth_it = piece.size >= _INTERLEAVED_VALUES and piece.shape[1] >= _INTERLEAVED_FEATURES
+    if not (by_columns and is_worth_it and piece.dtype in _INTERLEAVED):
         return np.ascontiguousarray(piece, dtype)
     rows = np.empty(piece.shape, dtype)
     interleave(piece.T, rows)

@@ -9,10 +9,12 @@ from numba.extending import intrinsic
 
 from dclust.kernels.compile import kernel
 from dclust.kernels.emit import emit_address, emit_convert, emit_load, emit_shuffle, emit_store
+from dclust.kernels.simd import prefetch
 
 # A patch is this many features of this many rows, transposed in registers.
 _FEATURES, _ROWS = 4, 16
 _TILE_VALUES = 4096
+_CACHED_VALUES, _LINE_BYTES = 2**16, 64
 
 
 @intrinsic
@@ -50,10 +52,16 @@ def interleave(planes: np.ndarray, rows: np.ndarray) -> None:
     n_features, length, n_rows = len(planes), planes.strides[0] // planes.itemsize, len(rows)
     n_patched = n_rows - n_rows % _ROWS if n_features >= _FEATURES else 0
     step = _ROWS * max(2, _TILE_VALUES // (_ROWS * n_features))
+    # A tile's runs are too short for the processor to foresee the next, which matters beyond the cache.
+    looks_ahead = rows.size > _CACHED_VALUES
     for tile in range(0, n_patched, step):
         for first in range(0, n_features, _FEATURES):
             feature = min(first, n_features - _FEATURES)  # the last patch overlaps its neighbour
             for row in range(tile, min(tile + step, n_patched), _ROWS):
+                if looks_ahead:
+                    for plane in range(feature, feature + _FEATURES):
+                        for ahead in range(step, step + _ROWS, _LINE_BYTES // planes.itemsize):
+                            prefetch(planes, plane * length + row + ahead)
                 _move_patch(
                     planes, feature * length + row, length, rows, row * n_features + feature, n_features
                 )
