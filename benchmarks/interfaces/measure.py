@@ -53,19 +53,25 @@ class Timer:
         arrays = [self.array(name, cell.interface) for name in calls.array_names(cell)]
         if cell.call in FUNCTIONS:
             function = calls.function(self.library, cell.call)
-        elif cell.method in ("fit", "partial_fit"):
-            function = partial(self._fit, cell, cell.method)
+        elif cell.method == "fit":
+            function = partial(self._fit, cell)
+        elif cell.method == "partial_fit":
+            function = partial(self._first_step, cell)
         else:
-            function = getattr(self._model(cell), cell.method)
+            if self._model_key(cell) not in self.models:
+                self._fit(cell, self.array("data", "numpy"))
+            function = getattr(self.models[self._model_key(cell)], cell.method)
         return warm_seconds(lambda: in_memory(function(*arrays)))
 
-    def _fit(self, cell: Cell, method: str, rows):
-        return getattr(calls.estimator(self.library, cell, self.store), method)(rows)
+    def _model_key(self, cell: Cell):
+        return cell.use, calls.makers(cell).get(self.library)
 
-    def _model(self, cell: Cell):
-        if (key := (cell.use, calls.makers(cell).get(self.library))) not in self.models:
-            self.models[key] = self._fit(cell, "fit", self.array("data", "numpy"))
-        return self.models[key]
+    def _fit(self, cell: Cell, rows):
+        model = self.models[self._model_key(cell)] = calls.estimator(self.library, cell, self.store).fit(rows)
+        return model
+
+    def _first_step(self, cell: Cell, rows):
+        return calls.estimator(self.library, cell, self.store).partial_fit(rows)
 
     def _job(self, cell: Cell) -> float:
         with TemporaryDirectory() as folder:
