@@ -53,7 +53,9 @@ class LogTransformer(Stateless):
     def inverse_transform(self, X: Any) -> Any:
         """Rows in the input's own units."""
         blocks = table_of(X).blocks
-        return map_rows(blocks, Output(partial(_exponential, self.offset), blocks.dtype, blocks.n_features))
+        return map_rows(
+            blocks, Output.written(partial(_exponential, self.offset), blocks.dtype, blocks.n_features)
+        )
 
 
 def _within_domain(offset: float, block: Block) -> Block:
@@ -64,5 +66,8 @@ def _within_domain(offset: float, block: Block) -> Block:
     return replace(within, n_outside=block.n_outside + len(block) - len(within))
 
 
-def _exponential(offset: float, block: Block) -> np.ndarray:
-    return np.expm1(block.rows) if offset == 1 else np.exp(block.rows, dtype=np.float64) - offset
+def _exponential(offset: float, block: Block, out: np.ndarray) -> None:
+    if offset in (0, 1):
+        (np.expm1 if offset else np.exp)(block.rows, out)
+    else:
+        np.subtract(np.exp(block.rows, dtype=np.float64), offset, out)

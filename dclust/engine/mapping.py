@@ -1,4 +1,4 @@
-"""Per-row output: at once for input in memory, else as a lazy Dask array."""
+"""Per-row output: at once for input in memory, else as a Dask array."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,22 +12,22 @@ from dask.task_spec import Task, TaskRef
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks, Kept
 from dclust.engine.builder import Builder, identity
-from dclust.engine.local import inline_block
+from dclust.engine.local import inline_block, local_loaders
 from dclust.engine.merging import spans
 from dclust.engine.reducing import reduce_now
 
 
 def map_rows(blocks: Blocks, output: Output) -> Any:
     """An output shaped like the row dimensions: a NumPy array for in-memory input, else a Dask array."""
-    layout = blocks.layout
     if blocks.in_memory:
-        if (only := inline_block(blocks)) is not None:
-            return output.on_grid(only)
-        result = np.empty(layout.shape + output.row_shape, output.dtype)
-        reduce_now(blocks, "map", partial(_store, output, result))
-        return result
+        return _map_now(blocks, output)
 
-    from dask.array import Array
+    from dask.array import Array, from_array
+
+    layout = blocks.layout
+    if output.width is None and blocks.kept.n_blocks == layout.n_blocks and local_loaders(blocks) is not None:
+        # One value for each row that is already here costs far less than reading the rows again.
+        return from_array(_map_now(blocks, output), layout.chunks, name=False)
 
     # A lazy result outlives the fit and its cluster, so it reads the store afresh.
     builder = Builder(replace(blocks, kept=Kept()), lazy=True)
@@ -39,6 +39,14 @@ def map_rows(blocks: Blocks, output: Output) -> Any:
         graph[cell] = Task(cell, identity, TaskRef(key))
     chunks = layout.chunks + tuple((size,) for size in output.row_shape)
     return Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), output.dtype))
+
+
+def _map_now(blocks: Blocks, output: Output) -> np.ndarray:
+    if (only := inline_block(blocks)) is not None:
+        return output.on_grid(only)
+    result = np.empty(blocks.layout.shape + output.row_shape, output.dtype)
+    reduce_now(blocks, "map", partial(_store, output, result))
+    return result
 
 
 def _store(output: Output, result: np.ndarray, block: Block) -> None:

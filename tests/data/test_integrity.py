@@ -86,11 +86,11 @@ def test_appended_rows_are_left_for_the_next_run(stored, rows_of, layout, read_f
 def test_changed_rows_fail_the_check_and_the_lazy_result(stored, layout, row, append):
     path = stored(VALUES, **layout)
     table = open_table(path)
-    model = KMeans(2).fit(table)
+    labels = KMeans(2).fit(table).predict(table)
     if append:
         zarr.open_array(path).append(VALUES)
     zarr.open_array(path)[row, 0] = 9
-    for use in (table.check_unchanged, model.labels_.compute):
+    for use in (table.check_unchanged, labels.compute):
         with pytest.raises(InputChangedError, match="changed"):
             use()
 

@@ -91,10 +91,11 @@ def test_input_and_output_on_s3(s3, layout):
     np.testing.assert_array_equal(result.labels, KMeans(2, random_state=0).fit(rows).labels_)
     assert b"dummy" not in pickle.dumps(table)
 
+    labels = model.predict(table)
     array.append(rows)
     table.check_unchanged()
     array[0] = 7
-    for use in (table.check_unchanged, model.labels_.compute):
+    for use in (table.check_unchanged, labels.compute):
         with pytest.raises(InputChangedError):
             use()
 

@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import dclust
 from dclust.data.arrays import as_table
+from dclust.data.table import Table
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.context import PROCESS_BYTES, Observer, using
@@ -100,6 +102,15 @@ def test_blocks_that_do_not_fit_are_read_again():
 def test_mapped_values_lie_on_the_grid():
     found = map_rows(grid_blocks((70, 110)), Output(lambda block: block.positions(), np.int64)).compute()
     np.testing.assert_array_equal(found.ravel(), np.where(ROWS[:, 0] > 0, np.arange(90_000), -2))
+
+
+def test_labels_of_kept_rows_cost_no_further_read():
+    reads = []
+    blocks = grid_blocks((70, 110), reads)
+    model = dclust.KMeans(3, random_state=0).fit(Table(blocks))
+    labels = model.labels_.compute()
+    assert sorted(reads) == list(range(blocks.layout.n_blocks))
+    np.testing.assert_array_equal(labels, model.predict(Table(blocks)))
 
 
 def test_samples_and_gathered_rows_do_not_depend_on_the_blocks():
