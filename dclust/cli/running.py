@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -10,7 +11,7 @@ from dclust.cli.statuses import exit_status
 from dclust.cli.summaries import show_plan, show_run
 from dclust.cli.text import Json
 from dclust.service.errors import RunCancelledError, RunStoppedError
-from dclust.service.process import importing, reuse_freed_memory, start_fork_server
+from dclust.service.process import PRELOAD, importing, reuse_freed_memory, start_fork_server
 
 if TYPE_CHECKING:
     from dclust.service.job import Job
@@ -51,6 +52,10 @@ def run(
     signal.signal(signal.SIGTERM, _stop)
     with progress_display() as display:
         try:
+            if (
+                workers is not None
+            ):  # it needs all that they do, and would otherwise load some after they start
+                import_module(PRELOAD)
             with importing():
                 from dclust.service import runner
 

@@ -1,10 +1,14 @@
 """Importing this makes a process ready to be a worker. `dask worker --preload` takes it."""
 
-from importlib import import_module
-
 from dclust.service.process import importing, reuse_freed_memory
 
 reuse_freed_memory()
 with importing():
-    for module in ("distributed", "zarr", "dclust.service.submission"):
-        import_module(module)
+    import distributed  # noqa: F401
+    import numpy as np
+    import zarr  # noqa: F401
+
+    import dclust.service.submission  # noqa: F401
+    from dclust.kernels.random import uniform_at
+
+    uniform_at(np.arange(1), 0)  # the first kernel to be called sets Numba up

@@ -56,7 +56,7 @@ def start_fork_server() -> None:
     own = dict(os.environ)
     # The server would look for modules in the working directory, and not where this process does.
     os.environ.update(_ONE_THREAD, PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join(sys.path))
-    forkserver.set_forkserver_preload([PRELOAD])
+    forkserver.set_forkserver_preload([PRELOAD, "dclust.cli"])  # a fork runs the command's script again
     on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # it would answer Ctrl-C with a traceback
     try:
         forkserver.ensure_running()
