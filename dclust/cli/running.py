@@ -11,7 +11,8 @@ from dclust.cli.statuses import exit_status
 from dclust.cli.summaries import show_plan, show_run
 from dclust.cli.text import Json
 from dclust.service.errors import RunCancelledError, RunStoppedError
-from dclust.service.process import PRELOAD, importing, reuse_freed_memory, start_fork_server
+from dclust.service.importing import importing
+from dclust.service.process import PRELOAD, reuse_freed_memory, start_fork_server
 
 if TYPE_CHECKING:
     from dclust.service.job import Job

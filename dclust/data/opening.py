@@ -2,13 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from difflib import get_close_matches
 from math import prod
 from typing import Any
 
 import numpy as np
 from dask import is_dask_collection
-from pydantic import ValidationError
 
 from dclust.data.catalogue import Catalogue, StoreCatalogue
 from dclust.data.choosing import (
@@ -22,6 +20,7 @@ from dclust.data.choosing import (
 from dclust.data.conventions import is_time, working_dtype
 from dclust.data.describing import describe, feature_names, grid_of, identity
 from dclust.data.fields import Field
+from dclust.data.messages import validated
 from dclust.data.reader import Reader
 from dclust.data.selection import select, single_positions
 from dclust.data.spec import InputSpec
@@ -43,14 +42,7 @@ def open_table(store: Any, **keys: Any) -> Table:
 
     >>> table = open_table("scene.zarr", array="reflectance", features=["band"])  # doctest: +SKIP
     """
-    try:
-        spec = InputSpec(**keys)
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        setting = ".".join(map(str, error["loc"]))
-        close = get_close_matches(setting, InputSpec.model_fields, 1) * (error["type"] == "extra_forbidden")
-        hint = "".join(f" Did you mean {key}?" for key in close)
-        raise InputError(f"open_table: {setting}: {error['msg']}; found {error['input']!r}.{hint}") from None
+    spec = validated(InputSpec, keys, ("open_table",))
     return _assemble(catalogue_of(store), spec)
 
 

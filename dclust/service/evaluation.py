@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from dclust.data.messages import unknown
 from dclust.errors import InputError
 from dclust.metrics.names import METRICS
 from dclust.service.job import Job
-from dclust.service.messages import unknown
 from dclust.service.record import Run
 
 _ROW_COUNTS = ("n_rows", "n_missing_rows", "n_valid_rows", "n_features")

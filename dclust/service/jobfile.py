@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dclust.data.messages import validated
 from dclust.data.spec import plain
 from dclust.data.storage import Location, resolve
 from dclust.errors import InputError
 from dclust.service.job import Job
-from dclust.service.messages import validated
 
 JobSource = Location | Mapping[str, Any] | Job
 

@@ -1,6 +1,7 @@
 """Importing this makes a process ready to be a worker. `dask worker --preload` takes it."""
 
-from dclust.service.process import importing, reuse_freed_memory
+from dclust.service.importing import importing
+from dclust.service.process import reuse_freed_memory
 
 reuse_freed_memory()
 with importing():

@@ -1,30 +1,16 @@
 """A process's start and its memory. Settings are changed only in the command and in its workers."""
 
 import ctypes
-import gc
 import os
 import platform
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 PRELOAD = "dclust.service.preload"
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from malloc.h
 # Dask sets these for a worker that it starts, but the libraries read them as they load.
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-
-
-@contextmanager
-def importing() -> Iterator[None]:
-    """Libraries make half a million objects that are never garbage, so the collector need not see them."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def reuse_freed_memory() -> None:

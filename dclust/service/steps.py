@@ -8,12 +8,12 @@ from dclust.algorithms.base import Clusterer, Cost, Estimator
 from dclust.algorithms.choose_k import CRITERIA, check_choice, choice_cost, choosing
 from dclust.algorithms.parameters import check_parameters, parameter_types
 from dclust.algorithms.registry import ALGORITHMS
+from dclust.data.messages import unknown, validated
 from dclust.data.spec import plain
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit
 from dclust.errors import InputError
 from dclust.service.job import Job, SizeRange, Step
-from dclust.service.messages import unknown, validated
 
 
 @dataclass(frozen=True)

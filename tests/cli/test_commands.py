@@ -28,7 +28,7 @@ def dclust(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(cli, "gc", Unchanged())
-    monkeypatch.setattr("dclust.service.process.gc", Unchanged())
+    monkeypatch.setattr("dclust.service.importing.gc", Unchanged())
     monkeypatch.setattr("dclust.cli.running.start_fork_server", Unchanged())
     monkeypatch.setattr(signal, "signal", Unchanged())
     monkeypatch.delenv("DCLUST_TRACEBACK", raising=False)

@@ -1,4 +1,4 @@
-"""What is wrong with a job, in the job file's own terms."""
+"""What is wrong with a job, or with the keys of `open_table`, in the user's own terms."""
 
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
