@@ -28,7 +28,7 @@ from dclust.data.arrays import (
 )
 from dclust.data.table import Table
 from dclust.data.usable import table_for_model
-from dclust.engine.block import Block, Output
+from dclust.engine.block import Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.context import Reserve, using
 from dclust.engine.driver import drive
@@ -196,7 +196,7 @@ class Labeller(Estimator):
         return blocks
 
     def _label_training_rows(self, blocks: Blocks) -> None:
-        self.labels_ = map_rows(self.labelled(blocks, training=True), Output(_labels, np.int32))
+        self.labels_ = map_rows(self.labelled(blocks, training=True), Output.of_column("labels", np.int32))
 
     def predict(self, X: Any) -> Any:
         """Each row's cluster, or -2 for a row with missing values."""
@@ -205,7 +205,3 @@ class Labeller(Estimator):
 
 class Clusterer(ClusterMixin, Labeller, ABC):
     """A step that gives labels. Mixtures register as one: to scikit-learn they are density estimators."""
-
-
-def _labels(block: Block) -> np.ndarray:
-    return block.columns["labels"]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -69,6 +69,10 @@ def assign(blocks: Blocks, centres: Centres) -> Fit[Members]:
     if not members.inertia < np.inf:
         raise InputError(OVERFLOW)
     return members
+
+
+def metric_of(estimator: Any) -> Metric:
+    return "cosine" if getattr(estimator, "metric", None) == "cosine" else "euclidean"
 
 
 def in_metric(blocks: Blocks, metric: Metric) -> Blocks:

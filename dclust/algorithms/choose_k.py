@@ -10,11 +10,10 @@ import numpy as np
 from sklearn.base import clone
 
 from dclust.algorithms.base import Clusterer, Cost
-from dclust.algorithms.centres import in_metric
+from dclust.algorithms.centres import in_metric, metric_of
 from dclust.algorithms.k_candidates import (
     fit_candidates,
     fitting_cost,
-    metric_of,
     score_candidates,
     size_parameter,
     with_k,
@@ -148,7 +147,7 @@ def choosing(estimator: Any, blocks: Blocks, ks: Iterable[int], criterion: Crite
 
 def _checked(estimator: Any, k: Any, criterion: Any) -> list[int]:
     kind = type(estimator)
-    if not isinstance(estimator, Clusterer) or size_parameter(estimator) not in estimator.get_params():
+    if not isinstance(estimator, Clusterer) or size_parameter(kind) not in estimator.get_params():
         raise InputError(
             "Choosing k needs a dclust clusterer with n_clusters or n_components, such as dclust.KMeans(); "
             f"got {kind.__module__}.{kind.__name__}."

@@ -9,8 +9,9 @@ import numpy as np
 from sklearn.base import clone
 
 from dclust.algorithms.base import Cost
-from dclust.algorithms.centres import Metric, in_metric
+from dclust.algorithms.centres import in_metric, metric_of
 from dclust.algorithms.kmeans import draft_together, shares_a_sample
+from dclust.algorithms.parameters import parameter_types
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce, together, withholding
@@ -30,16 +31,12 @@ class Candidate:
     rest: Fit[None] | None = None  # the passes that finish a draft, which only the winner is given
 
 
-def size_parameter(estimator: Any) -> str:
-    return "n_clusters" if "n_clusters" in estimator.get_params(deep=False) else "n_components"
+def size_parameter(kind: type) -> str:
+    return "n_clusters" if "n_clusters" in parameter_types(kind) else "n_components"
 
 
 def with_k(estimator: Any, k: int) -> Any:
-    return clone(estimator).set_params(**{size_parameter(estimator): k})
-
-
-def metric_of(estimator: Any) -> Metric:
-    return "cosine" if getattr(estimator, "metric", None) == "cosine" else "euclidean"
+    return clone(estimator).set_params(**{size_parameter(type(estimator)): k})
 
 
 def fit_candidates(estimator: Any, blocks: Blocks, ks: Sequence[int]) -> Fit[list[Candidate]]:

@@ -73,10 +73,14 @@ def unmasked(array: Any, name: str) -> Any:
 
 def rows_array(blocks: Blocks) -> Any:
     """The rows as an array. A lazy one remembers them, so the next step of a pipeline takes it as a table."""
-    array = map_rows(blocks, Output(_rows, blocks.dtype, blocks.n_features))
+    array = map_rows(blocks, rows_output(blocks))
     if not blocks.in_memory:
         setattr(array, _ORIGIN, (array.name, replace(blocks, kept=Kept())))
     return array
+
+
+def rows_output(blocks: Blocks) -> Output:
+    return Output(_rows, blocks.dtype, blocks.n_features)
 
 
 def _rows(block: Block) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -103,6 +104,10 @@ class Output:
         """From a function that fills a C-contiguous array, which can then be part of the whole result."""
         return cls(_Writer(write, dtype, width), dtype, width)
 
+    @classmethod
+    def of_column(cls, name: str, dtype: DTypeLike) -> Self:
+        return cls(partial(_column, name), dtype)
+
     @property
     def row_shape(self) -> tuple[int, ...]:
         return () if self.width is None else (self.width,)
@@ -137,6 +142,10 @@ class _Writer:
         values = np.empty((len(block), self.width), self.dtype)
         self.write(block, values)
         return values
+
+
+def _column(name: str, block: Block) -> np.ndarray:
+    return block.columns[name]
 
 
 def join(blocks: list[Block]) -> Block:

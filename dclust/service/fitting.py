@@ -11,6 +11,7 @@ from sklearn.base import clone
 from dclust.algorithms.affine import Affine, fit_together, n_sharing
 from dclust.algorithms.base import Clusterer
 from dclust.algorithms.coreset import Pilot
+from dclust.data.arrays import rows_output
 from dclust.data.table import Table
 from dclust.engine.blocks import Blocks
 from dclust.engine.builder import client_for
@@ -19,7 +20,7 @@ from dclust.engine.driver import drive
 from dclust.engine.mapping import map_rows
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, together
-from dclust.service.model import Model, rows_output
+from dclust.service.model import Model
 from dclust.service.monitor import Monitor
 from dclust.service.plan import Plan
 from dclust.service.previous import start_of

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dclust.data.arrays import rows_output
 from dclust.data.writing import ResultWriter
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
@@ -15,7 +16,7 @@ from dclust.engine.passes import Fit, reduce
 from dclust.engine.reducing import in_parts
 from dclust.errors import InputError
 from dclust.service.fitting import Fitted
-from dclust.service.model import Model, rows_output
+from dclust.service.model import Model
 from dclust.service.retries import retrying
 from dclust.service.totals import INPUT
 
@@ -45,9 +46,11 @@ def result_outputs(model: Model, blocks: Blocks, names: list[str]) -> dict[str, 
     """The job's `arrays`, as functions of labelled blocks. Clusters come in order of id."""
     outputs = model.outputs(blocks.dtype) | {
         "labels": model.ids_output(),
-        "distance": Output(_distance, blocks.dtype),
+        "distance": Output.of_column("distance", blocks.dtype),
         "embedding": rows_output(blocks),
-        "silhouette": Output(_distance, blocks.dtype),  # for its dtype: the values follow the metrics
+        "silhouette": Output.of_column(
+            "distance", blocks.dtype
+        ),  # for its dtype: the values follow the metrics
     }
     if absent := [name for name in names if name not in outputs]:
         raise InputError(f"output.arrays: the fit found no cluster, so there are no {absent[0]}.")
@@ -82,10 +85,6 @@ def _write(
 
 def _copy_labels(column: str, block: Block) -> Block:
     return block.with_column(column, block.columns["labels"])
-
-
-def _distance(block: Block) -> np.ndarray:
-    return block.columns["distance"]
 
 
 def _reordered(output: Output, order: np.ndarray, block: Block) -> np.ndarray:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from dclust.algorithms.base import Clusterer, Transformer
-from dclust.algorithms.centres import centre_outputs
-from dclust.data.arrays import table_of
+from dclust.algorithms.centres import Metric, centre_outputs, metric_of
+from dclust.data.arrays import rows_output, table_of
 from dclust.data.creating import put_array
 from dclust.data.storage import Location, explained, join, zarr_store
 from dclust.data.table import Table
@@ -110,8 +110,8 @@ class Model:
         return {"distance": distance} | distances | own
 
     @property
-    def metric(self) -> Any:
-        return "cosine" if getattr(self.clusterer, "metric", None) == "cosine" else "euclidean"
+    def metric(self) -> Metric:
+        return metric_of(self.clusterer)
 
     def save(self, location: str) -> None:
         import zarr
@@ -150,14 +150,6 @@ def load_model(output: Location, run_id: str | None = None) -> Model:
     if not isinstance(model, Model):
         raise InputError(f"{location} does not hold a model.")
     return model
-
-
-def rows_output(blocks: Blocks) -> Output:
-    return Output(_rows, blocks.dtype, blocks.n_features)
-
-
-def _rows(block: Block) -> np.ndarray:
-    return block.rows
 
 
 def _ids(ids_then_noise: np.ndarray, block: Block) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from dclust.algorithms.base import Clusterer, Cost, Estimator
 from dclust.algorithms.choose_k import CRITERIA, check_choice, choice_cost, choosing
+from dclust.algorithms.k_candidates import size_parameter
 from dclust.algorithms.parameters import check_parameters, parameter_types
 from dclust.algorithms.registry import ALGORITHMS
 from dclust.data.messages import unknown, validated
@@ -101,7 +102,7 @@ def _planned(place: str, step: Step, seed: int) -> PlannedStep:
     kind: Any = ALGORITHMS[step.use].load()
     try:
         parameters = _parameters(step, parameter_types(kind), seed)
-        size = "n_clusters" if "n_clusters" in parameter_types(kind) else "n_components"
+        size = size_parameter(kind)
         if issubclass(kind, Clusterer) and isinstance(parameters.get(size), dict):
             sizes = _size_range(size, parameters[size], "bic" if hasattr(kind, "bic") else "gap")
             estimator = kind(**parameters | {size: sizes.sizes[-1]})
