@@ -98,7 +98,10 @@ def measure(library: str, folder: Path, cells: list[Cell]) -> dict[str, float]:
             try:
                 seconds[str(cell)] = timer.seconds(cell)
             except Exception:
-                print(f"{cell} failed for {library}:\n{traceback.format_exc()}", file=sys.stderr)
+                print(
+                    f"{cell} failed for {library}:\n{traceback.format_exc(limit=-1, chain=False)}",
+                    file=sys.stderr,
+                )
     return seconds
 
 

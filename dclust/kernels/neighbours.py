@@ -8,12 +8,26 @@ import numpy as np
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.direct import squared_distance
 from dclust.kernels.panels import new_panels, pack_rows
-from dclust.kernels.simd import bits, fma, lanes, load, lowest_bit, minimum, store, where
+from dclust.kernels.simd import (
+    Vector,
+    bits,
+    fma,
+    lanes,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    splat,
+    store,
+    where,
+)
 from dclust.kernels.tile import Points, tile
 from dclust.kernels.vectors import GROUP
 
 # Several panels meet each group while it is in cache, so that the points stream from memory less often.
 _PANELS = 8
+# Among few points, a first sweep of the tile costs less than the direct differences that it saves.
+_FEW_NEIGHBOURS, _SWEEP_WORK_EACH = 8, 12_000
 _NORM, _BOUND, _SLOPE, _TAG = range(4)
 _LEAST_NORMAL_BITS = 0x00800000
 
@@ -51,6 +65,10 @@ def search(
     panels = new_panels(_PANELS, rows.shape[1], np.float32)
     state = np.empty((_PANELS, 4, panels.shape[2]), np.float32)
     spilled = np.empty((GROUP, panels.shape[2]), np.float32)
+    is_few = (
+        rules is None and k <= _FEW_NEIGHBOURS and len(points) * (rows.shape[1] + 8) <= _SWEEP_WORK_EACH * k
+    )
+    lowest = np.empty((k * is_few, panels.shape[2]), np.float32)
     indices, squared = np.zeros((len(which), k), np.int64), np.full((len(which), k), np.inf)
     _search(
         rows,
@@ -62,6 +80,7 @@ def search(
         panels,
         state,
         spilled,
+        lowest,
         indices,
         squared,
     )
@@ -96,6 +115,26 @@ def _tighten(state: np.ndarray, panel: int, lane: int, cost: float, share: float
     state[panel, _BOUND, lane], state[panel, _SLOPE, lane] = bound if cost > 0 else -np.inf, -scaled
 
 
+@inlined
+def _fill_ceilings(panels: np.ndarray, panel: int, norms: Vector, packed: Points, lowest: np.ndarray) -> None:
+    """Leave in the last of `lowest`, (k, lanes), a bound from above on the k-th squared distance."""
+    width, last = lanes(panels), len(lowest) - 1
+    for rank in range(len(lowest)):
+        store(lowest, rank * width, splat(panels, np.inf))
+    for group in range(len(packed.packed)):
+        partials = tile(panels, panel, packed, group)
+        for member in range(GROUP):
+            value = minimum(partials[member], np.inf)
+            for rank in range(len(lowest)):
+                held = load(lowest, rank * width)
+                store(lowest, rank * width, minimum(value, held))
+                value = maximum(value, held)
+    ceilings = (fma(norms, 1 + 5 * packed.tolerance, load(lowest, last * width)) + 1e-30) * (
+        1 + 2 * packed.tolerance
+    )
+    store(lowest, last * width, where(ceilings > 0, ceilings, np.inf))
+
+
 @kernel
 def _search(
     rows: np.ndarray,
@@ -107,6 +146,7 @@ def _search(
     panels: np.ndarray,
     state: np.ndarray,
     spilled: np.ndarray,
+    lowest: np.ndarray,
     indices: np.ndarray,
     costs: np.ndarray,
 ) -> None:
@@ -118,8 +158,12 @@ def _search(
             count = min(width, len(which) - first)
             norms = pack_rows(rows, which, first, count, packed.frame, panels, panel)
             store(state, (4 * panel + _NORM) * width, norms)
+            if len(lowest):
+                _fill_ceilings(panels, panel, norms, packed, lowest)
             for lane in range(width):
-                _tighten(state, panel, lane, np.inf if lane < count else 0.0, 1.0, packed)
+                ceiling = lowest[last, lane] if len(lowest) else np.inf
+                ceiling = max(ceiling / packed.frame.scale / packed.frame.scale, 1e-290)
+                _tighten(state, panel, lane, ceiling if lane < count else 0.0, 1.0, packed)
                 if rules is not None:
                     state[panel, _TAG, lane] = rules.tags[which[first + min(lane, count - 1)]]
         for turn in range(n_groups):
@@ -159,4 +203,5 @@ def _search(
                             cost /= share + rules.shares[point]
                         if _precedes(cost, point, costs[place, last], indices[place, last]):
                             _insert(indices, costs, place, point, cost)
-                            _tighten(state, panel, lane, costs[place, last], share, packed)
+                            if costs[place, last] < np.inf:
+                                _tighten(state, panel, lane, costs[place, last], share, packed)

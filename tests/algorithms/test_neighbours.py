@@ -43,6 +43,13 @@ def test_rows_beyond_the_range_of_float32():
     np.testing.assert_allclose(found.distances[:, 0], cdist(points * 1.5, points).min(axis=1), rtol=1e-12)
 
 
+@pytest.mark.parametrize("unit", [1e-170, 1e-150, 1e-20, 1e20, 1e140])
+def test_any_units_give_the_nearest_distances(unit):
+    rows, points = np.split(np.random.default_rng(0).normal(size=(150, 3)) * unit, [100])
+    found = NeighbourIndex(points).query(rows, 3)
+    np.testing.assert_allclose(found.distances, np.sort(cdist(rows, points))[:, :3], rtol=1e-12)
+
+
 @pytest.mark.parametrize(("shape", "tree"), [((9000, 2), True), ((3000, 20), False)])
 def test_a_row_is_not_its_own_neighbour(shape, tree):
     assert tree_is_faster(*shape) == tree
