@@ -162,15 +162,26 @@ def test_subtotals_are_not_left_behind_by_cutting_off_the_total(imported):
         imported(SAMPLES.replace("s2,", "oak Total,") + "Grand Total,1,2,3\n")
 
 
+@pytest.mark.parametrize("n_groups", [1, 2, 10])
+def test_the_average_of_each_group_is_not_taken_for_a_grade(imported, n_groups):
+    groups = [[*rows, rows.mean(axis=0).round(1), rows.std(axis=0)] for rows in np.split(MEASURED, 10)]
+    content = "".join(with_labels(rows, [*"abc", "Average", "SD"]) for rows in groups[:n_groups])
+    with pytest.raises(InputError, match=r"Line 4 .* 'Average'"):
+        imported(content, header=False)
+
+
 @pytest.mark.parametrize(
     "content",
     [
         with_labels(MEASURED, ["good", "average", "average"] * 10),
+        with_labels(MEASURED, ["low", "average", "high"] * 10),
+        with_labels(MEASURED[:5], ["Average", "Good", "Poor", "Good", "Average"]),
+        with_labels(MEASURED, ["good"] * 27 + ["below average", "good", "Above Average"]),
         with_labels(MEASURED, [*"abcdefghijklmnopqrstuvwxyz", "Mean Girls", "SD", "Min", "Max"]),
         "1000," * 20 + "900\n" + ("0," * 20 + "0\n") * 5000,
         "1.5,2.5\n" * 20,
     ],
-    ids=["grades", "names", "counts", "constant"],
+    ids=["grades", "grades in turn", "few grades", "rare grades", "names", "counts", "constant"],
 )
 def test_data_is_not_taken_for_a_summary(imported, content):
     assert imported(content, header=False)[0].shape[0] == content.count("\n")

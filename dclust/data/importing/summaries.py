@@ -1,8 +1,10 @@
 """Rows that a spreadsheet derives from the others, such as totals and means. They are not data."""
 
+import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,11 +19,31 @@ _STATISTIC = (
     r"|std|st(d|andard)?\.? ?dev(iation)?"
 )
 _LABEL = rf"(?i)^((grand|overall|column) )?({_STATISTIC})( values?| \(.*\))?[.:]?$|\S (total|average)$"
-# A label this frequent is a class, as "average" is among grades.
+_GRADE = re.compile(r"(?i)(above|below|over|under|than|about|near|low|high) average$")
+# A label this frequent is a class.
 _CLASS_ROWS = 100
-_LAST_ROWS = 8
-# Numbers make a summary only if, to judge by this many rows above, luck is less likely than this.
+_LAST_ROWS, _KEPT_ROWS = 8, 32
+# Numbers make a summary only if, to judge by this many rows above or more, luck is less likely than this.
 _ROWS_ABOVE, _LUCK = 4, 1e-5
+
+
+class _Column(NamedTuple):
+    """Of numbers, in the rows that are kept."""
+
+    tally: Tally
+    texts: list[str]
+    values: np.ndarray
+
+    def last_digit(self, row: int) -> float:
+        return float(f"1e{Decimal(self.texts[row]).as_tuple().exponent}")
+
+    def is_outside(self, row: int, first: int) -> bool:
+        """Of the range of the rows from `first` up to it, where their mean would lie."""
+        above, value = self.values[first:row], self.values[row]
+        above = above[np.isfinite(above)]
+        if not (len(above) and np.isfinite(value)):
+            return False
+        return bool(abs(value - np.clip(value, above.min(), above.max())) > self.last_digit(row))
 
 
 class Summaries:
@@ -35,7 +57,7 @@ class Summaries:
 
     def watch(self, lines: np.ndarray, columns: list[Any]) -> None:
         """Takes each batch once it has been tallied."""
-        kept = slice(-_LAST_ROWS - _ROWS_ABOVE, None)
+        kept = slice(-_KEPT_ROWS, None)
         self._lines = (self._lines + lines[kept].tolist())[kept]
         for number, column in enumerate(columns):
             self._cells[number] = (self._cells[number] + column[kept].to_pylist())[kept]
@@ -49,7 +71,8 @@ class Summaries:
 
     def check(self) -> list[str]:
         """Refuses a table that ends in a summary, unless the user has said where it ends. Returns notes."""
-        found = dict(self._by_numbers()) | dict(self._by_label())
+        columns = list(self._measured())
+        found = dict(self._by_numbers(columns)) | dict(self._by_label(columns))
         at_end = sorted(found.keys() & self._lines[-_LAST_ROWS:])
         if at_end and self._file.options.last_line is None:
             first = min(found)
@@ -64,24 +87,38 @@ class Summaries:
             )
         return [f"Line {line} {found[line]}, and was taken as data." for line in sorted(found)[:3]]
 
-    def _by_label(self) -> Iterator[tuple[int, str]]:
+    def _measured(self) -> Iterator[_Column]:
+        for tally, cells in zip(self._tallies, self._cells, strict=True):
+            if tally.n_filled and not tally.fault and not tally.counts_rows:
+                plain = self._file.spelled_plainly(pa.array(cells, pa.string()))
+                yield _Column(tally, plain.to_pylist(), self._file.numbers(plain))
+
+    def _by_label(self, columns: list[_Column]) -> Iterator[tuple[int, str]]:
         for (_, label), lines in self._labelled.items():
-            if len(lines) < _CLASS_ROWS and 1 not in np.diff(lines):  # only a class comes twice running
+            is_class = len(lines) >= _CLASS_ROWS or 1 in np.diff(lines)  # only a class comes twice running
+            if not (is_class or self._is_grade(label, lines, columns)):
                 yield from ((line, f"is labelled {label[:40]!r}") for line in lines)
 
-    def _by_numbers(self) -> Iterator[tuple[int, str]]:
-        """In any language, or with no label at all."""
-        measured = [
-            (tally, self._file.spelled_plainly(pa.array(cells, pa.string())))
-            for tally, cells in zip(self._tallies, self._cells, strict=True)
-            if tally.n_filled and not tally.fault and not tally.counts_rows
+    def _is_grade(self, label: str, lines: list[int], columns: list[_Column]) -> bool:
+        """As "average" is beside "good": it recurs, in rows that cannot be the means of those between."""
+        if label.lower() != "average":
+            return _GRADE.search(label) is not None
+        rows = [self._lines.index(line) for line in lines if line in self._lines]
+        is_whole = len(self._lines) < _KEPT_ROWS
+        no_mean = [
+            any(column.is_outside(row, before + 1) for column in columns)
+            for before, row in pairwise([-1] * is_whole + rows)
+            if row
         ]
-        columns = [(tally, plain.to_pylist(), self._file.numbers(plain)) for tally, plain in measured]
-        for row in range(_ROWS_ABOVE, len(self._lines)):
+        return len(lines) > 1 and any(no_mean) and 2 * sum(no_mean) >= len(no_mean)
+
+    def _by_numbers(self, columns: list[_Column]) -> Iterator[tuple[int, str]]:
+        """In any language, or with no label at all."""
+        for row in range(max(_ROWS_ABOVE, len(self._lines) - _LAST_ROWS), len(self._lines)):
             luck = 1.0
-            for tally, texts, values in columns:
-                if np.isfinite(values[row]):
-                    luck *= _luck(tally, values, row, float(f"1e{Decimal(texts[row]).as_tuple().exponent}"))
+            for column in columns:
+                if np.isfinite(column.values[row]):
+                    luck *= _luck(column.tally, column.values, row, column.last_digit(row))
                 if np.isnan(luck):
                     break
             if luck < _LUCK:
