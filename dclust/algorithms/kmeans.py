@@ -72,7 +72,7 @@ class KMeans(BaseKMeans):
         if self.metric == "cosine":
             blocks = keep(in_metric(blocks, self.metric))
         starts, stop = yield from self._starts(blocks)
-        yield from self._converge(blocks, starts, stop)
+        yield from self._converge(blocks, starts, stop, len(starts))
 
     @property
     def shares_passes(self) -> bool:
@@ -101,8 +101,8 @@ class KMeans(BaseKMeans):
         self.inertia_ = self._in_metric(members.inertia)
         self._warn_of_empty_clusters(members)
 
-    def _converge(self, blocks: Blocks, starts: list[np.ndarray], stop: Stop) -> Fit[None]:
-        runs = yield from together(self._finish(blocks, points, stop) for points in starts)
+    def _converge(self, blocks: Blocks, starts: list[np.ndarray], stop: Stop, n_fits: int) -> Fit[None]:
+        runs = yield from together(self._finish(blocks, points, stop, n_fits) for points in starts)
         solution, members = min(runs, key=lambda run: run[1].inertia)
         self._record_solution(solution, blocks.dtype)
         self.conclude(members)
@@ -138,8 +138,10 @@ class KMeans(BaseKMeans):
             return _LARGE if is_large else _SMALL
         return Stop(self.max_iter or _PLAIN.max_iter, _PLAIN.tol if self.tol is None else self.tol)
 
-    def _finish(self, blocks: Blocks, points: np.ndarray, stop: Stop) -> Fit[tuple[Solution, Members]]:
-        solution = yield from lloyd(blocks, Centres(points, blocks.dtype), stop, self.metric)
+    def _finish(
+        self, blocks: Blocks, points: np.ndarray, stop: Stop, n_fits: int
+    ) -> Fit[tuple[Solution, Members]]:
+        solution = yield from lloyd(blocks, Centres(points, blocks.dtype), stop, self.metric, n_fits)
         # Labels and inertia are those of the centres as they are stored, in the data's dtype.
         stored = solution.centres.rounded(blocks.dtype)
         return solution, (yield from assign(blocks, stored))
@@ -170,7 +172,7 @@ def draft_together(
         points, is_large = model._search(sample, n_rows, size, rng)
         model.n_features_in_ = blocks.n_features
         model._record(points, np.nan, blocks.dtype)
-        rest = model._converge(blocks, [points], model._stop(is_large))
+        rest = model._converge(blocks, [points], model._stop(is_large), 1 if is_large else len(models))
         lacking.append(rest if is_large else None)
         unfinished += [] if is_large else [withholding(rest, held)]
     yield from together(unfinished)

@@ -12,8 +12,7 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
 from dclust.kernels.cluster_sums import move_to_means
 from dclust.kernels.direct import distances_to
-from dclust.kernels.ledger import repays_ledger
-from dclust.kernels.nearest import Centres
+from dclust.kernels.nearest import Centres, repays_ledger
 from dclust.kernels.norms import unit_rows
 
 Reason = Literal["gain", "tol", "max_iter"]
@@ -40,10 +39,13 @@ class Solution(NamedTuple):
     inertias: list[float]  # before each move
 
 
-def lloyd(blocks: Blocks, centres: Centres, stop: Stop, metric: Metric) -> Fit[Solution]:
+def lloyd(blocks: Blocks, centres: Centres, stop: Stop, metric: Metric, n_fits: int = 1) -> Fit[Solution]:
+    """`n_fits` advance together over these blocks, this one among them."""
     least_movement, inertias = 0.0, []
     reason: Reason = "max_iter"
-    is_long = stop.max_iter >= _LONG_RUN and repays_ledger(blocks.layout.block_rows, *centres.points.shape)
+    is_long = stop.max_iter >= _LONG_RUN and repays_ledger(
+        blocks.layout.block_rows, n_fits, *centres.points.shape
+    )
     for n_iter in range(1, stop.max_iter + 1):
         members = yield from assign(blocks, centres)
         if n_iter == 1 and stop.tol:
@@ -114,5 +116,6 @@ def _onto_sphere(points: np.ndarray, means: np.ndarray, members: Members) -> tup
     lengths = np.linalg.norm(means, axis=1)
     directions = np.where(lengths[:, None] > 0, unit_rows(means), points)
     squared = ((directions - points) ** 2).sum(axis=1)
-    squared[squared < 1e-28] = 0
+    # Offsets from a point on the sphere all lean one way, so their rounding adds up with the rows.
+    squared[squared < 1e-28 + 1e-20 * members.radii() ** 2] = 0
     return directions, float(members.weights * lengths @ squared), float(squared.sum())

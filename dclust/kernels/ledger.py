@@ -44,11 +44,6 @@ class Ledger(NamedTuple):
         return _sums(self, rows, UNWEIGHTED if weights is None else weights, labels, anchors, centres)
 
 
-def repays_ledger(block_rows: int, n_clusters: int, n_features: int) -> bool:
-    """Narrow rows cost no more to add than to look up, and with many clusters the search costs more."""
-    return n_features >= 48 and n_clusters < 4 * n_features and block_rows >= 16 * n_clusters
-
-
 @inlined
 def _enter(ledger: Ledger, rows: np.ndarray, row: int, weight: float, label: int, sign: float) -> None:
     values, anchor, offsets = rows[row], ledger.anchors[label], ledger.offsets[label]

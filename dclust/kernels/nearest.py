@@ -1,8 +1,9 @@
 """Each row's nearest centre, exactly: the labels of brute force in float64, ties to the lowest index."""
 
 import hashlib
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,13 +20,25 @@ from dclust.kernels.tile_search import TileSearch
 _INT8_SIDE = 64
 _INT8_AREA = 2**15
 _INT8_ROWS = 1024
-# What a block's cache may hold. The oldest bounds make way.
+# What a block's cache may hold. The oldest ledgers make way, and then the oldest bounds.
 CACHE_ROW_BYTES = 8
 CACHE_FEATURE_BYTES = 2
 _CACHE_FLOOR_BYTES = 2**20
+_LEDGER_ROW_BYTES = 20  # with the row's bounds
 
 
-class _Cached(NamedTuple):
+def repays_ledger(block_rows: int, n_fits: int, n_clusters: int, n_features: int) -> bool:
+    """Narrow rows cost no more to add than to look up, and with many clusters the search costs more.
+
+    `n_fits` share the block's cache. A ledger that it has no room for would be opened again in each pass.
+    """
+    row_bytes = _LEDGER_ROW_BYTES + 16 * n_clusters * n_features / block_rows
+    has_room = n_fits * row_bytes <= CACHE_ROW_BYTES + CACHE_FEATURE_BYTES * n_features
+    return has_room and n_features >= 48 and n_clusters < 4 * n_features and block_rows >= 16 * n_clusters
+
+
+@dataclass
+class _Cached:
     lineage: bytes
     state: Any  # of the search
     ledger: Ledger | None
@@ -115,7 +128,7 @@ class Centres:
         found = self._assign(rows, cache, NO_TALLY)
         ledger = found.ledger or Ledger.empty(len(rows), self.points)
         sums = ledger.sums(rows, weights, found.state.labels, self._anchors, self.points)
-        self._remember(found._replace(ledger=ledger), rows, cache)
+        self._remember(_Cached(found.lineage, found.state, ledger), rows, cache)
         return sums
 
     def _assign(self, rows: np.ndarray, cache: dict[Any, Any] | None, tally: Tally) -> _Cached:
@@ -126,15 +139,27 @@ class Centres:
             add_rows(rows, 0, len(rows), same.state.labels, self.points, tally)
             return same
         earlier = cache.pop(self._previous, None)
-        _, state, ledger = earlier if earlier and earlier.lineage == self._lineage else (None, None, None)
+        is_usable = earlier and earlier.lineage == self._lineage
+        state, ledger = (earlier.state, earlier.ledger) if is_usable else (None, None)
         return _Cached(self._lineage, self._search.assign(rows, state, tally), ledger)
 
     def _remember(self, found: _Cached, rows: np.ndarray, cache: dict[Any, Any] | None) -> None:
         if cache:
             row_bytes = CACHE_ROW_BYTES + CACHE_FEATURE_BYTES * rows.shape[1]
-            n_others = max(0, max(_CACHE_FLOOR_BYTES, len(rows) * row_bytes) // found.n_bytes - 1)
-            stamps = [key for key in list(cache) if isinstance(key, bytes)]
-            for stamp in stamps[: max(0, len(stamps) - n_others)]:
-                cache.pop(stamp, None)
+            room = max(_CACHE_FLOOR_BYTES, len(rows) * row_bytes)
+            if (len(cache) + 1) * found.n_bytes > room:
+                _trim(cache, room - found.n_bytes)
         if cache is not None:
             cache[self._stamp] = found
+
+
+def _trim(cache: dict[Any, Any], room: int) -> None:
+    entries = {stamp: entry for stamp, entry in cache.copy().items() if isinstance(stamp, bytes)}
+    excess = sum(entry.n_bytes for entry in entries.values()) - room
+    for entry in entries.values():
+        if excess > 0:
+            excess, entry.ledger = excess - sum(array.nbytes for array in entry.ledger or ()), None
+    for stamp, entry in entries.items():
+        if excess > 0:
+            excess -= entry.n_bytes
+            cache.pop(stamp, None)

@@ -264,3 +264,15 @@ def test_mini_batches_move_an_idle_centre_and_keep_a_small_distant_one():
 def test_bad_parameters_are_named(parameters, message):
     with pytest.raises(InputError, match=message):
         KMeans(**parameters).fit(np.ones((10, 2)))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize(("n_rows", "n_features"), [(12_000, 40), (200_000, 8)])
+def test_without_a_tolerance_a_fit_ends_when_its_labels_stay(metric, n_rows, n_features):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(0, 4 / n_features**0.5, (4, n_features))
+    rows = (rng.normal(size=(n_rows, n_features)) + centres[np.arange(n_rows) % 4]).astype(np.float32)
+    model = KMeans(4, init=centres, tol=0, max_iter=60, metric=metric).fit(rows)
+    assert model.converged_
+    earlier = KMeans(4, init=centres, tol=0, max_iter=model.n_iter_ - 1, metric=metric).fit(rows)
+    np.testing.assert_array_equal(model.labels_, earlier.labels_)

@@ -58,3 +58,22 @@ def test_an_anchor_follows_a_centre_that_leaves_its_reach():
         centres.anchor(np.full(2, 10.0))
         direct = cluster_sums(rows, None, centres.labels(rows), points)
         np.testing.assert_allclose(centres.sums(rows, None, cache), direct, rtol=1e-10)
+
+
+@pytest.mark.parametrize(("n_init", "n_opened"), [(1, 1), (3, 3), (10, 0)])
+def test_ledgers_are_opened_once_or_not_at_all(n_init, n_opened, monkeypatch):
+    opened, empty = [], Ledger.empty
+    monkeypatch.setattr(Ledger, "empty", lambda *given: opened.append(1) or empty(*given))
+    monkeypatch.setattr("dclust.kernels.nearest._CACHE_FLOOR_BYTES", 0)
+    rows = np.random.default_rng(0).normal(size=(1000, 50))
+    dclust.KMeans(6, init="random", n_init=n_init, random_state=0).fit(rows)
+    assert len(opened) == n_opened
+
+
+def test_in_a_full_cache_ledgers_make_way_before_bounds():
+    rows, cache = np.random.default_rng(0).normal(size=(20_000, 50)), {}
+    for start in range(10):
+        centres = Centres(rows[start : start + 6], rows.dtype)
+        centres.anchor(np.ones(6))
+        centres.sums(rows, None, cache)
+    assert [each.ledger is not None for each in cache.values()] == [False] * 8 + [True] * 2
