@@ -1,8 +1,10 @@
 """The commands that take a job file."""
 
+import os
 import signal
 import sys
 from importlib import import_module
+from threading import Timer
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -51,11 +53,11 @@ def run(
 
     loaded = _start(job, settings, workers, memory_limit)
     signal.signal(signal.SIGTERM, _stop)
+    sys.unraisablehook = _repeat_lost_signal
     with progress_display() as display:
         try:
-            if (
-                workers is not None
-            ):  # it needs all that they do, and would otherwise load some after they start
+            # This process needs all that its workers do, and would otherwise load some after they start.
+            if workers is not None:
                 import_module(PRELOAD)
             with importing():
                 from dclust.service import runner
@@ -91,6 +93,16 @@ def _start(
 def _stop(*details: Any) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     raise RunStoppedError("The run was stopped by SIGTERM.")
+
+
+def _repeat_lost_signal(lost: Any) -> None:
+    """Python drops what is raised in a finalizer, or in a callback such as Numba's compiler makes."""
+    number = {KeyboardInterrupt: signal.SIGINT, RunStoppedError: signal.SIGTERM}.get(lost.exc_type)
+    if number is None:
+        sys.__unraisablehook__(lost)
+        return
+    signal.signal(signal.SIGTERM, _stop)
+    Timer(0.1, os.kill, (os.getpid(), number)).start()  # at once, it would be lost in this hook
 
 
 def plan(

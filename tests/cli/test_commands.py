@@ -31,6 +31,7 @@ def dclust(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("dclust.service.importing.gc", Unchanged())
     monkeypatch.setattr("dclust.cli.running.start_fork_server", Unchanged())
     monkeypatch.setattr(signal, "signal", Unchanged())
+    monkeypatch.setattr("sys.unraisablehook", sys.unraisablehook)
     monkeypatch.delenv("DCLUST_TRACEBACK", raising=False)
     shutil.copytree(JOBS, "jobs")
     command("example", "digits", "out/digits.zarr")
