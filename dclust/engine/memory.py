@@ -8,7 +8,7 @@ from dclust.engine.context import PROCESS_BYTES, Reserve, Resources, current, re
 from dclust.engine.holding import released_later
 from dclust.engine.local import is_small, local_loaders
 from dclust.engine.merging import Span
-from dclust.engine.scheduling import start
+from dclust.engine.scheduling import start_evenly
 from dclust.engine.threads import on_threads
 from dclust.kernels.nearest import CACHE_FEATURE_BYTES, CACHE_ROW_BYTES
 
@@ -63,7 +63,8 @@ def keep_leading(blocks: Blocks, n_blocks: int, n_bytes: int) -> Blocks:
     chosen += builder.cut(sum(span.size for span in chosen), n_blocks)
     tasks = builder.visit("read", list, chosen)
     if builder.client:
-        held = released_later(start(*builder.finished(tasks), builder.client))
+        sizes = [span.size for span in chosen]
+        held = released_later(start_evenly(*builder.finished(tasks), sizes, builder.client))
     else:
         held = builder.compute(tasks)
     kept = Kept(len(blocks.stages), dict(zip(chosen, held, strict=True)), n_bytes, builder.client)

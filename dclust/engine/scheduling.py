@@ -1,11 +1,13 @@
 """Hands a graph to Dask: to the threaded scheduler, or to a cluster."""
 
 import asyncio
+import heapq
 import warnings
 from concurrent.futures import wait
 from typing import TYPE_CHECKING, Any, cast
 
 from dask import threaded
+from dask.optimization import cull
 
 from dclust.engine.context import Observer, local_threads
 from dclust.engine.threads import (
@@ -39,12 +41,32 @@ def compute(graph: Graph, keys: list[Any], client: "Client | None", observer: Ob
             future.release()
 
 
-def start(graph: Graph, keys: list[Any], client: "Client") -> list[Any]:
+def start(graph: Graph, keys: list[Any], client: "Client", **placing: Any) -> list[Any]:
     """Futures for some keys of a graph."""
     with warnings.catch_warnings():
         # A large model travels in the graph on purpose: scattered data dies with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")
-        return list(client.get(graph, keys, sync=False))
+        return list(client.get(graph, keys, sync=False, **placing))
+
+
+def start_evenly(graph: Graph, keys: list[Any], sizes: list[int], client: "Client") -> list[Any]:
+    """For results that stay where they are made. Tasks that only read are shared out by those `sizes`.
+
+    Left to the scheduler, a worker that is busy for a moment would get none, and another twice its share.
+    """
+    loads = [(0, worker) for worker in sorted(client.nthreads())]
+    if not loads or not all(graph[key].data_producer for key in keys):
+        return start(graph, keys, client)
+    shares: dict[str, list[Any]] = {}
+    for key, size in zip(keys, sizes, strict=True):
+        load, worker = loads[0]
+        heapq.heapreplace(loads, (load + size, worker))
+        shares.setdefault(worker, []).append(key)
+    futures: dict[Any, Any] = {}
+    for worker, own in shares.items():
+        started = start(cull(graph, own)[0], own, client, workers=[worker], allow_other_workers=True)
+        futures.update(zip(own, started, strict=True))
+    return [futures[key] for key in keys]
 
 
 def _compute_here(graph: Graph, keys: list[Any], observer: Observer) -> list[Any]:

@@ -23,6 +23,7 @@ _INT8_ROWS = 1024
 # What a block's cache may hold. The oldest ledgers make way, and then the oldest bounds.
 CACHE_ROW_BYTES = 8
 CACHE_FEATURE_BYTES = 2
+WIDE_CACHE_FEATURES = 48  # narrower rows have neither a ledger nor codes
 _CACHE_FLOOR_BYTES = 2**20
 _LEDGER_ROW_BYTES = 20  # with the row's bounds
 
@@ -34,7 +35,8 @@ def repays_ledger(block_rows: int, n_fits: int, n_clusters: int, n_features: int
     """
     row_bytes = _LEDGER_ROW_BYTES + 16 * n_clusters * n_features / block_rows
     has_room = n_fits * row_bytes <= CACHE_ROW_BYTES + CACHE_FEATURE_BYTES * n_features
-    return has_room and n_features >= 48 and n_clusters < 4 * n_features and block_rows >= 16 * n_clusters
+    has_few_clusters = n_clusters < 4 * n_features and block_rows >= 16 * n_clusters
+    return has_room and has_few_clusters and n_features >= WIDE_CACHE_FEATURES
 
 
 @dataclass

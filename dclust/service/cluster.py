@@ -100,8 +100,8 @@ def local_cluster(n_workers: int, memory_limit: str | int | None) -> "Iterator[C
             memory_limit=n_bytes,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False, "extensions": _without_spans(scheduler.DEFAULT_EXTENSIONS)},
-            extensions=_without_spans(worker.DEFAULT_EXTENSIONS),
+            scheduler_kwargs={"dashboard": False, "extensions": _wanted(scheduler.DEFAULT_EXTENSIONS)},
+            extensions=_wanted(worker.DEFAULT_EXTENSIONS),
             security=True,
             preload=[PRELOAD],
             silence_logs=logging.CRITICAL,
@@ -111,9 +111,9 @@ def local_cluster(n_workers: int, memory_limit: str | int | None) -> "Iterator[C
         yield client
 
 
-def _without_spans(extensions: dict[str, Any]) -> dict[str, Any]:
-    """They would keep the timings of every pass for ever."""
-    return {name: extension for name, extension in extensions.items() if name != "spans"}
+def _wanted(extensions: dict[str, Any]) -> dict[str, Any]:
+    """Spans keep the timings of every pass for ever. Stealing would pile kept blocks on one worker."""
+    return {name: extension for name, extension in extensions.items() if name not in ("spans", "stealing")}
 
 
 @contextmanager

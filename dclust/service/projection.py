@@ -14,10 +14,14 @@ from dclust.engine.builder import client_for
 from dclust.engine.context import PROCESS_BYTES, Reserve, Resources, resources, using
 from dclust.engine.memory import WORKING_BLOCKS, blocks_that_fit, kept_block_bytes
 from dclust.errors import InputError
+from dclust.kernels.nearest import CACHE_ROW_BYTES, WIDE_CACHE_FEATURES
 from dclust.metrics.scoring import Scoring
 from dclust.service.job import Job
 from dclust.service.model import Model
 from dclust.service.steps import PlannedStep
+
+# As measured. Budgets allow for more, since compiling and further libraries may add to it.
+_USUAL_PROCESS_BYTES = 300 * 2**20
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ def project(
 
     busy = min(available.n_threads, n_blocks)
     working = max(_working_bytes(busy * task_bytes(phase.cost), phase.cost) for phase in phases)
-    peak_bytes = (available.n_processes + on_cluster) * PROCESS_BYTES + kept_bytes + working
+    peak_bytes = (available.n_processes + on_cluster) * _USUAL_PROCESS_BYTES + kept_bytes + working
     n_raw = sum(phase.cost.passes for phase in phases if phase.reads_input and transforms)
     n_prepared = sum(phase.cost.passes for phase in phases) - n_raw
     reads = 1.0 if holds_raw else n_raw + share + (1 - share) * n_prepared
@@ -93,7 +97,9 @@ def project(
 
 
 def _cached_block_bytes(blocks: Blocks) -> int:
-    """A block's cache lies between next to nothing and its allowance, depending on the clusters."""
+    """On wide rows, a block's cache lies between next to nothing and its allowance."""
+    if blocks.n_features < WIDE_CACHE_FEATURES:
+        return blocks.block_bytes + blocks.layout.block_rows * CACHE_ROW_BYTES
     return (blocks.block_bytes + kept_block_bytes(blocks)) // 2
 
 

@@ -1,3 +1,4 @@
+import time
 from collections import Counter
 from functools import partial
 from operator import attrgetter
@@ -5,6 +6,7 @@ from operator import attrgetter
 import dask.array as da
 import numpy as np
 import pytest
+import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from toolz import compose
@@ -18,7 +20,8 @@ from dclust.engine.driver import drive
 from dclust.engine.layout import Layout
 from dclust.engine.memory import keep, keep_leading
 from dclust.engine.merging import shared_out
-from dclust.engine.passes import reduce
+from dclust.engine.passes import count_rows, reduce
+from dclust.service.cluster import local_cluster
 
 ROWS = np.random.default_rng(0).normal(size=(160_000, 8))
 
@@ -116,3 +119,17 @@ def test_memory_that_the_work_needs_is_not_given_to_kept_blocks():
         for reserve in (Reserve(task_bytes=2**25), Reserve(driver_bytes=2**25), Reserve(whole_bytes=2**25)):
             with using(reserve=reserve):
                 assert keep(sliced(ROWS, 80)).kept.n_blocks == 0
+
+
+def test_a_worker_that_is_busy_at_first_still_keeps_its_share(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(160_000, 32))
+    zarr.create_array(tmp_path / "rows.zarr", data=rows, chunks=(10_000, 32))
+    with local_cluster(2, None) as client, using(client=client):
+        worker, n_threads = next(iter(client.nthreads().items()))
+        busy = [client.submit(time.sleep, 3, workers=[worker], pure=False) for _ in range(n_threads)]
+        blocks = keep(as_table(tmp_path / "rows.zarr").blocks)
+        assert drive(count_rows(blocks)) == len(rows)
+        client.gather(busy)
+        holders = client.who_has(list(blocks.kept.spans.values()))
+        held = [span.size for span, future in blocks.kept.spans.items() if worker in holders[future.key]]
+    assert sum(held) == blocks.layout.n_blocks // 2 == 8
