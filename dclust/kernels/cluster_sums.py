@@ -9,6 +9,7 @@ from dclust.kernels.simd import fma, load_like, prefetch, store, zero_line
 from dclust.kernels.vectors import (
     LINE,
     UNWEIGHTED,
+    on_cache_line,
 )
 
 # Rows are added right after they are labelled, a batch at a time, while the next batch is fetched.
@@ -24,31 +25,30 @@ class Tally(NamedTuple):
     weights: np.ndarray  # of every row, or empty
     work: np.ndarray  # (centres, copies, line): sums in whole lines, a line of squares, a line for the weight
 
-    @classmethod
-    def start(cls, weights: np.ndarray | None, centres: np.ndarray) -> "Tally":
-        is_narrow = centres.shape[1] <= LINE and len(centres) <= _MAX_COPIED and weights is None
-        work = _aligned_work(*centres.shape, _COPIES if is_narrow else 1)
-        return cls(UNWEIGHTED if weights is None else weights, work)
-
-
-NO_TALLY = Tally(UNWEIGHTED, np.empty((0, 0, 0)))
-
 
 def cluster_sums(
     rows: np.ndarray, weights: np.ndarray | None, labels: np.ndarray, centres: np.ndarray
 ) -> np.ndarray:
     """(centres, features + 2): the weighted sums of x - c, then of |x - c|^2, then of 1."""
-    tally = Tally.start(weights, centres)
+    return _cluster_sums(rows, UNWEIGHTED if weights is None else weights, labels, centres)
+
+
+@kernel
+def _cluster_sums(
+    rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, centres: np.ndarray
+) -> np.ndarray:
+    tally = new_tally(weights, len(centres), centres.shape[1])
     add_rows(rows, 0, len(rows), labels, centres, tally)
     return finish(tally.work, centres.shape[1])
 
 
 @kernel
-def _aligned_work(n_centres: int, n_features: int, n_copies: int) -> np.ndarray:
+def new_tally(weights: np.ndarray, n_centres: int, n_features: int) -> Tally:
+    """With no centres, it takes no rows."""
+    n_copies = _COPIES if n_features <= LINE and 0 < n_centres <= _MAX_COPIED and not len(weights) else 1
     stride = (-(-n_features // LINE) + 2) * LINE
-    raw = np.zeros(n_centres * n_copies * stride + LINE)
-    skip = np.int64(-raw.ctypes.data % 64) // 8
-    return raw[skip : skip + n_centres * n_copies * stride].reshape((n_centres, n_copies, stride))
+    work = on_cache_line(np.zeros(n_centres * n_copies * stride + LINE))
+    return Tally(weights, work.reshape((n_centres, n_copies, stride)))
 
 
 @inlined

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dclust.kernels.cluster_sums import Tally, add_rows
+from dclust.kernels.cluster_sums import add_rows, finish, new_tally
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.direct import squared_distance
 from dclust.kernels.int8_tile import CENTRE_LEVELS, PANEL, ROW_LEVELS, products, quantise, signed_products
@@ -106,8 +106,10 @@ class Int8Search:
                 frame.scale,
             )
 
-    def assign(self, rows: np.ndarray, state: Bounds | None, tally: Tally) -> Bounds:
-        """`state` is what the search before the centres' last move returned. It is updated in place."""
+    def assign(
+        self, rows: np.ndarray, state: Bounds | None, weights: np.ndarray, summing: bool
+    ) -> tuple[Bounds, np.ndarray]:
+        """As `TileSearch.assign`."""
         if state is None:
             codes, facts = _encode(rows, self._frame, ROW_LEVELS)
             state = Bounds(
@@ -118,8 +120,7 @@ class Int8Search:
                 codes.view(np.int32),
                 facts,
             )
-        _assign(rows, self._centres, self._coded, state, tally)
-        return state
+        return state, _assign(rows, self._centres, self._coded, state, weights, summing)
 
 
 def _encode(vectors: np.ndarray, frame: Frame, levels: int) -> tuple[np.ndarray, np.ndarray]:
@@ -214,7 +215,10 @@ def _challenge(
 
 
 @kernel
-def _assign(rows: np.ndarray, centres: np.ndarray, coded: Coded, state: Bounds, tally: Tally) -> None:
+def _assign(
+    rows: np.ndarray, centres: np.ndarray, coded: Coded, state: Bounds, weights: np.ndarray, summing: bool
+) -> np.ndarray:
+    tally = new_tally(weights, len(centres) * summing, rows.shape[1])
     batch_rows = max(128, _BATCH_BYTES // state.codes.shape[1] // 4)
     due = np.empty(batch_rows + GROUP, np.int64)
     raw = np.empty((GROUP, PANEL), np.int32)
@@ -239,3 +243,4 @@ def _assign(rows: np.ndarray, centres: np.ndarray, coded: Coded, state: Bounds, 
                             _challenge(rows, np.int64(row), centres, coded.order[slot], coded, state)
                     state.bounds[group, row] = min(state.bounds[group, row], np.sqrt(least))
         add_rows(rows, first, stop, state.labels, centres, tally)
+    return finish(tally.work, rows.shape[1])

@@ -8,13 +8,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dclust.kernels.cluster_sums import NO_TALLY, Tally, add_rows, finish
+from dclust.kernels.cluster_sums import cluster_sums
 from dclust.kernels.direct import distances_to
 from dclust.kernels.int8_search import Int8Search, neighbourly_order
 from dclust.kernels.int8_tile import AVAILABLE, MAX_FEATURES
 from dclust.kernels.ledger import Ledger
 from dclust.kernels.panels import frame_for
 from dclust.kernels.tile_search import TileSearch
+from dclust.kernels.vectors import UNWEIGHTED
 
 # Where 8-bit codes repay their making, as measured.
 _INT8_SIDE = 64
@@ -115,7 +116,7 @@ class Centres:
 
     def labels(self, rows: np.ndarray, cache: dict[Any, Any] | None = None) -> np.ndarray:
         """int32. The rows' `cache` changes no answer, but its next user overwrites the array."""
-        found = self._assign(rows, cache, NO_TALLY)
+        found, _ = self._assign(rows, cache)
         self._remember(found, rows, cache)
         return found.state.labels
 
@@ -123,27 +124,32 @@ class Centres:
         self, rows: np.ndarray, weights: np.ndarray | None, cache: dict[Any, Any] | None = None
     ) -> np.ndarray:
         """`cluster_sums` of the rows' labels, in one sweep over memory or from a ledger."""
-        if self._anchors is None:
-            tally = Tally.start(weights, self.points)
-            self._remember(self._assign(rows, cache, tally), rows, cache)
-            return finish(tally.work, rows.shape[1])
-        found = self._assign(rows, cache, NO_TALLY)
-        ledger = found.ledger or Ledger.empty(len(rows), self.points)
-        sums = ledger.sums(rows, weights, found.state.labels, self._anchors, self.points)
-        self._remember(_Cached(found.lineage, found.state, ledger), rows, cache)
+        found, sums = self._assign(rows, cache, weights, summing=self._anchors is None)
+        if self._anchors is not None:
+            found.ledger = found.ledger or Ledger.empty(len(rows), self.points)
+            sums = found.ledger.sums(rows, weights, found.state.labels, self._anchors, self.points)
+        self._remember(found, rows, cache)
         return sums
 
-    def _assign(self, rows: np.ndarray, cache: dict[Any, Any] | None, tally: Tally) -> _Cached:
+    def _assign(
+        self,
+        rows: np.ndarray,
+        cache: dict[Any, Any] | None,
+        weights: np.ndarray | None = None,
+        summing: bool = False,
+    ) -> tuple[_Cached, Any]:
+        each = UNWEIGHTED if weights is None else weights
         if cache is None:
             search = self._search if len(rows) >= _INT8_ROWS else self._tile_search
-            return _Cached(b"", search.assign(rows, None, tally), None)
+            state, sums = search.assign(rows, None, each, summing)
+            return _Cached(b"", state, None), sums
         if same := cache.pop(self._stamp, None):
-            add_rows(rows, 0, len(rows), same.state.labels, self.points, tally)
-            return same
+            return same, cluster_sums(rows, weights, same.state.labels, self.points) if summing else None
         earlier = cache.pop(self._previous, None)
         is_usable = earlier and earlier.lineage == self._lineage
         state, ledger = (earlier.state, earlier.ledger) if is_usable else (None, None)
-        return _Cached(self._lineage, self._search.assign(rows, state, tally), ledger)
+        state, sums = self._search.assign(rows, state, each, summing)
+        return _Cached(self._lineage, state, ledger), sums
 
     def _remember(self, found: _Cached, rows: np.ndarray, cache: dict[Any, Any] | None) -> None:
         if cache:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dclust.kernels.cluster_sums import BATCH_BYTES, Tally, add_rows
+from dclust.kernels.cluster_sums import BATCH_BYTES, add_rows, finish, new_tally
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.direct import squared_distance
-from dclust.kernels.panels import Frame, new_panels, pack_rows
+from dclust.kernels.panels import PIECE, Frame, pack_rows
 from dclust.kernels.simd import (
     Vector,
     bits,
@@ -28,7 +28,7 @@ from dclust.kernels.simd import (
     where,
 )
 from dclust.kernels.tile import Points, pack_points, tile
-from dclust.kernels.vectors import GROUP
+from dclust.kernels.vectors import GROUP, LINE, on_cache_line, padded
 
 # With fewer features the plain error bound leaves few close calls.
 _WIDE = 32
@@ -50,12 +50,13 @@ class TileSearch:
         self._centres, self._moved = centres, moved
         self._packed = pack_points(centres, frame, np.float32)
 
-    def assign(self, rows: np.ndarray, state: Gaps | None, tally: Tally) -> Gaps:
-        """`state` is what the search before the centres' last move returned. It is updated in place."""
+    def assign(
+        self, rows: np.ndarray, state: Gaps | None, weights: np.ndarray, summing: bool
+    ) -> tuple[Gaps, np.ndarray]:
+        """Also `cluster_sums`, if `summing`. The `state` from before the centres' last move is overwritten."""
         state = state or Gaps(np.zeros(len(rows), np.int32), np.zeros(len(rows), np.float32))
-        panels = new_panels(1, rows.shape[1], np.float32)
-        _assign(rows, self._centres, self._packed, self._moved, *state, panels, tally)
-        return state
+        # All in one call: on a small block, each further release of the GIL costs more than the search.
+        return state, _assign(rows, self._centres, self._packed, self._moved, *state, weights, summing)
 
 
 @inlined
@@ -152,13 +153,16 @@ def _assign(
     moved: np.ndarray,
     labels: np.ndarray,
     gaps: np.ndarray,
-    panels: np.ndarray,
-    tally: Tally,
-) -> None:
-    width = lanes(panels)
+    weights: np.ndarray,
+    summing: bool,
+) -> np.ndarray:
+    width, n_features = lanes(gaps), rows.shape[1]
+    tally = new_tally(weights, len(centres) * summing, n_features)
+    room = np.zeros(padded(n_features, PIECE) * width + 2 * LINE, np.float32)
+    panels = on_cache_line(room).reshape((1, -1, width))
     # With many centres, or no rows to add afterwards, full panels matter more than staying in the cache.
-    fewest_rows = 2 * len(centres) if len(tally.work) else _LONG_BATCH
-    batch_rows = (max(BATCH_BYTES // (rows.shape[1] * rows.itemsize), fewest_rows) // width + 1) * width
+    fewest_rows = 2 * len(centres) if summing else _LONG_BATCH
+    batch_rows = (max(BATCH_BYTES // (n_features * rows.itemsize), fewest_rows) // width + 1) * width
     losses = np.empty(len(centres), np.float32)
     _fill_gap_losses(moved, packed.frame.scale, losses)
     numbers = np.empty(len(packed.packed) * GROUP, np.float32)
@@ -174,7 +178,7 @@ def _assign(
         for start in range(0, n_due, width):
             count = min(width, n_due - start)
             norms = pack_rows(rows, due, start, width, packed.frame, panels, 0)
-            if not len(tally.work):  # or adding the last batch has fetched this one
+            if not summing:  # or adding the last batch has fetched this one
                 _prefetch_rows(rows, due, start + count, min(n_due, start + 2 * width))
             first, second, label = _two_nearest(panels, packed, numbers)
             gap = _gap(first, second, norms, packed)
@@ -190,3 +194,4 @@ def _assign(
                 settled = np.uint64(due[np.uint64(start) + place])
                 labels[settled], gaps[settled] = new_labels[place], new_gaps[place]
         add_rows(rows, batch, stop, labels, centres, tally)
+    return finish(tally.work, n_features)

@@ -5,6 +5,7 @@ from math import prod
 import numpy as np
 from llvmlite import binding
 from numba import config
+from numba.extending import register_jitable
 from numpy.typing import DTypeLike
 
 
@@ -31,16 +32,20 @@ def n_lanes(dtype: DTypeLike) -> int:
     return VECTOR_BYTES // np.dtype(dtype).itemsize
 
 
+@register_jitable
 def padded(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
+@register_jitable
+def on_cache_line(room: np.ndarray) -> np.ndarray:
+    """All but 64 bytes of an array. A vector that straddles cache lines takes twice as long to load."""
+    skip = np.int64(-room.ctypes.data % 64) // room.itemsize
+    return room[skip : skip + len(room) - 64 // room.itemsize]
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """A vector that straddles cache lines takes twice as long to load."""
-    size = prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    skip = -raw.__array_interface__["data"][0] % 64
-    return raw[skip : skip + size].view(dtype).reshape(shape)
+    return on_cache_line(np.zeros(prod(shape) + 64 // np.dtype(dtype).itemsize, dtype)).reshape(shape)
 
 
 def in_strips(matrix: np.ndarray, dtype: DTypeLike) -> np.ndarray:
