@@ -9,6 +9,7 @@ from abc import ABC
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -56,6 +57,12 @@ class Cost:
 class Estimator(BaseEstimator):
     # Attributes with an entry per training row. They are results, and no part of a saved model.
     per_row_attributes: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn inspects the signature in every `clone`, which takes as long as a small fit's pass."""
+        return super()._get_param_names()
 
     def _fit(self, blocks: Blocks) -> Fit[None]:
         raise NotImplementedError
