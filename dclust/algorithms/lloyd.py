@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -22,6 +22,7 @@ _LONG_RUN = 16
 _UNSETTLED_ITERATIONS = 2
 # Sums about an anchor that is farther from its cluster would lose digits.
 _ANCHOR_RADII = 4
+_MOST_MOMENTUM = 0.9
 
 
 class Stop(NamedTuple):
@@ -39,10 +40,22 @@ class Solution(NamedTuple):
     inertias: list[float]  # before each move
 
 
+class _Step(NamedTuple):
+    means: np.ndarray
+    members: Members
+    inertia: float
+
+
 def lloyd(blocks: Blocks, centres: Centres, stop: Stop, metric: Metric, n_fits: int = 1) -> Fit[Solution]:
-    """`n_fits` advance together over these blocks, this one among them."""
+    """`n_fits` advance together over these blocks, this one among them.
+
+    A fit that stops by `gain` has momentum: where clusters have no clear borders, plain steps creep
+    the same way for hundreds of passes. Any other fit takes exactly scikit-learn's steps.
+    """
     least_movement, inertias = 0.0, []
     reason: Reason = "max_iter"
+    best: Any = None
+    n_in_a_row = 0
     is_long = stop.max_iter >= _LONG_RUN and repays_ledger(
         blocks.layout.block_rows, n_fits, *centres.points.shape
     )
@@ -58,13 +71,27 @@ def lloyd(blocks: Blocks, centres: Centres, stop: Stop, metric: Metric, n_fits: 
             means, n_relocated = _relocate(centres.points, members, farthest)
         if metric == "cosine":
             means, gain, movement = _onto_sphere(centres.points, means, members)
+        if n_in_a_row > 1 and inertia - gain > best.inertia:  # momentum went too far
+            centres, n_in_a_row = centres.moved_to(best.means), 0
+            continue
+        earlier, best = best, _Step(means, members, inertia - gain)
+        is_settled = not n_relocated and (movement <= least_movement or gain < stop.gain * inertia)
+        n_in_a_row = n_in_a_row + 1 if stop.gain and not n_relocated else 0
+        if n_in_a_row > 1 and not is_settled and n_iter < stop.max_iter:
+            means = _carried_on(earlier.means, means, n_in_a_row, metric)
         centres = centres.moved_to(means)
         if is_long and n_iter >= _UNSETTLED_ITERATIONS:
             centres.anchor(_ANCHOR_RADII * members.radii())
-        if not n_relocated and (movement <= least_movement or gain < stop.gain * inertia):
+        if is_settled:
             reason = "gain" if stop.gain else "tol"
             break
-    return Solution(centres, members, inertia - gain, n_iter, reason, inertias)
+    return Solution(centres, best.members, best.inertia, n_iter, reason, inertias)
+
+
+def _carried_on(earlier: np.ndarray, means: np.ndarray, n_in_a_row: int, metric: Metric) -> np.ndarray:
+    """Beyond the means, by a growing share of their last move (Nesterov, 1983)."""
+    ahead = means + min(_MOST_MOMENTUM, (n_in_a_row - 1) / (n_in_a_row + 0.5)) * (means - earlier)
+    return unit_rows(ahead) if metric == "cosine" else ahead
 
 
 @dataclass(frozen=True)
