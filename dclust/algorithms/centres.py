@@ -77,7 +77,7 @@ def metric_of(estimator: Any) -> Metric:
 
 def in_metric(blocks: Blocks, metric: Metric) -> Blocks:
     """Rows on which squared Euclidean distance is the metric's: for cosine, twice it."""
-    return blocks.then(_directions) if metric == "cosine" else blocks
+    return blocks.then(directions) if metric == "cosine" else blocks
 
 
 def centre_outputs(points: np.ndarray, dtype: np.dtype, metric: Metric = "euclidean") -> dict[str, Output]:
@@ -93,8 +93,11 @@ def centre_outputs(points: np.ndarray, dtype: np.dtype, metric: Metric = "euclid
     }
 
 
-def _directions(block: Block) -> Block:
-    return block.with_rows(unit_rows(block.rows)).where(has_direction(block.rows))
+def directions(block: Block) -> Block:
+    """Their bounds stay with the block, so they outlast a pass even where the directions do not."""
+    unit = block.with_rows(unit_rows(block.rows)).where(has_direction(block.rows))
+    unit.cache = block.cache.setdefault("directions", {})
+    return unit
 
 
 def _labels(centres: Centres, block: Block) -> np.ndarray:
@@ -115,12 +118,17 @@ def _to_all(centres: Centres, block: Block, out: np.ndarray, root: bool = True) 
 
 
 def _cosine_labels(centres: Centres, block: Block) -> np.ndarray:
-    return np.where(has_direction(block.rows), centres.labels(unit_rows(block.rows)), NOISE)
+    return _among_all(block, _labels(centres, directions(block)), NOISE)
 
 
 def _cosine_to_own(centres: Centres, block: Block) -> np.ndarray:
-    squared = _squared_to_own(centres, block.with_rows(unit_rows(block.rows)))
-    return np.where(has_direction(block.rows), squared / 2, 1)
+    return _among_all(block, _squared_to_own(centres, directions(block)) / 2, 1)
+
+
+def _among_all(block: Block, of_directions: np.ndarray, without: int) -> np.ndarray:
+    values = np.full(len(block), without, of_directions.dtype)
+    values[has_direction(block.rows)] = of_directions
+    return values
 
 
 def _cosine_to_all(centres: Centres, block: Block, out: np.ndarray) -> None:

@@ -6,14 +6,13 @@ from typing import Literal, Self
 import numpy as np
 
 from dclust.algorithms.base import Cost
-from dclust.algorithms.centres import Members, Metric, assign, in_metric
+from dclust.algorithms.centres import Members, Metric, assign
 from dclust.algorithms.coreset import Pilot, draw_pilot, sample_size, takes_all, weighted_sample
 from dclust.algorithms.kmeans_base import BaseKMeans
 from dclust.algorithms.kmeans_search import last_sample_size, search
 from dclust.algorithms.lloyd import Solution, Stop, lloyd
 from dclust.algorithms.parameters import ClusterCount, Count, NonNegative, Seed, generator
 from dclust.engine.blocks import Blocks
-from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, together, withholding
 from dclust.engine.sampling import MAX_SAMPLE_BYTES, Sample
 from dclust.kernels.nearest import Centres
@@ -69,28 +68,27 @@ class KMeans(BaseKMeans):
         return self._cost(3 + self._stop(is_large).max_iter, n_rows, n_features, dtype)
 
     def _fit(self, blocks: Blocks) -> Fit[None]:
-        if self.metric == "cosine":
-            blocks = keep(in_metric(blocks, self.metric))
+        blocks = self._kept_in_metric(blocks)
         starts, stop = yield from self._starts(blocks)
         yield from self._converge(blocks, starts, stop, len(starts))
 
     @property
     def shares_passes(self) -> bool:
-        """Whether a job may fit it by `first_pass`, `middle_passes` and `conclude`, with the same result.
+        """Whether a job may fit it by `middle_passes` and `conclude`, with the same result.
 
-        The job does the first and the last pass's work in passes that it makes anyway.
+        The job does the last pass's work, and maybe that of `first_pass`, in passes that it makes anyway.
         """
-        return self._searches and self.metric == "euclidean"
+        return self._searches
 
     def first_pass(self, blocks: Blocks) -> Fit[Pilot | None]:
-        """The blocks may be those before transforms that leave no row out."""
+        """The blocks may be those before transforms, if neither those nor the metric leave a row out."""
         size, seed = last_sample_size(blocks, self.n_clusters), generator(self.random_state).integers(2**62)
         return None if takes_all(blocks, size) else (yield from draw_pilot(blocks, size, int(seed)))
 
     def middle_passes(self, blocks: Blocks, pilot: Pilot | None) -> Fit[Self]:
         """The centres are then final, and `inertia_` is an upper bound."""
         self.check(blocks)
-        self.n_features_in_ = blocks.n_features
+        self.n_features_in_, blocks = blocks.n_features, self._kept_in_metric(blocks)
         (points,), stop = yield from self._starts(blocks, pilot)
         solution = yield from lloyd(blocks, Centres(points, blocks.dtype), stop, self.metric)
         self._record_solution(solution, blocks.dtype)
@@ -161,8 +159,7 @@ def draft_together(
     A model that is finished here leaves its warnings in its own list.
     """
     largest = models[-1]
-    if largest.metric == "cosine":
-        blocks = keep(in_metric(blocks, "cosine"))
+    blocks = largest._kept_in_metric(blocks)
     rng, size = generator(largest.random_state), last_sample_size(blocks, largest.n_clusters)
     sample, n_rows = yield from weighted_sample(blocks, size, largest.n_clusters, rng)
     lacking, unfinished = [], []

@@ -14,6 +14,7 @@ from dclust.engine.block import Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
 from dclust.engine.layout import MAX_BLOCK_BYTES
+from dclust.engine.memory import keep
 from dclust.engine.sampling import MAX_SAMPLE_BYTES, Sample
 from dclust.errors import InputError, warn
 from dclust.kernels.nearest import Centres
@@ -37,6 +38,9 @@ class BaseKMeans(CentreModel):
     @property
     def _searches(self) -> bool:
         return self._earlier is not None or (isinstance(self.init, str) and self.init == "auto")
+
+    def _kept_in_metric(self, blocks: Blocks) -> Blocks:
+        return keep(in_metric(blocks, "cosine")) if self.metric == "cosine" else blocks
 
     def _n_starts(self, if_random: int) -> int:
         if self.n_init != "auto":

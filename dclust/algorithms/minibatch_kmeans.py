@@ -88,8 +88,7 @@ class MiniBatchKMeans(BaseKMeans):
         return self.batch_size or max(1024, 8 * self.n_clusters)
 
     def _fit(self, blocks: Blocks) -> Fit[None]:
-        if self.metric == "cosine":
-            blocks = keep(in_metric(blocks, self.metric))
+        blocks = self._kept_in_metric(blocks)
         rng = generator(self.random_state)
         size = _FIRST_ROUND_BATCHES * self._batch_rows
         sample, n_rows = yield from self._round(blocks, size, rng)

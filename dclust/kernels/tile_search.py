@@ -53,7 +53,7 @@ class TileSearch:
     def assign(
         self, rows: np.ndarray, state: Gaps | None, weights: np.ndarray, summing: bool
     ) -> tuple[Gaps, np.ndarray]:
-        """Also `cluster_sums`, if `summing`. The `state` from before the centres' last move is overwritten."""
+        """Also `cluster_sums`, if `summing`. It overwrites the `state` of the search before this one."""
         state = state or Gaps(np.zeros(len(rows), np.int32), np.zeros(len(rows), np.float32))
         # All in one call: on a small block, each further release of the GIL costs more than the search.
         return state, _assign(rows, self._centres, self._packed, self._moved, *state, weights, summing)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from dclust.algorithms.affine import Affine, fit_together, n_sharing
+from dclust.algorithms.affine import fit_together, n_sharing
 from dclust.algorithms.base import Clusterer
 from dclust.algorithms.coreset import Pilot
 from dclust.data.arrays import rows_output
@@ -61,7 +61,7 @@ def fit_steps(plan: Plan, table: Table, raw: Blocks, previous: Model | None, mon
     while waiting:
         n_together = n_sharing([step.estimator for step in waiting])
         group, waiting = waiting[:n_together], waiting[n_together:]
-        draws_pilot = not waiting and plan.steps[-1].shares_passes and isinstance(group[-1].estimator, Affine)
+        draws_pilot = not waiting and plan.steps[-1].shares_first_pass_with(group[-1].estimator)
         fit = partial(_fit_transformers, group, blocks, plan.steps[-1].estimator if draws_pilot else None)
         (fitted, pilot), seconds = monitor.stage(_title(group), fit)
         for step, estimator in zip(group, fitted, strict=True):

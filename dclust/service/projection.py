@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes
 
-from dclust.algorithms.affine import Affine, n_sharing
+from dclust.algorithms.affine import n_sharing
 from dclust.algorithms.base import Clusterer, Cost, Estimator, Transformer
 from dclust.data.table import Table
 from dclust.engine.blocks import Blocks, Kept
@@ -120,7 +120,7 @@ def _fitting_phases(
         for step in group:
             _check(step, blocks, narrowest)
         # K-means leaves its last pass to the one that writes, and its first to an affine step before it.
-        n_more = -group[0].shares_passes * (1 + isinstance(last, Affine))
+        n_more = -group[0].shares_passes - group[0].shares_first_pass_with(last)
         cost, least = (_side_by_side(group, shape, n_more) for shape in (blocks, narrowest))
         if is_nightly and group[0].carries_over:
             # Two passes bring last night's mixture here, and one more weighs it against a fresh start.

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from types import NoneType
 from typing import Any, get_args
 
+from dclust.algorithms.affine import Affine
 from dclust.algorithms.base import Clusterer, Cost, Estimator
+from dclust.algorithms.centres import metric_of
 from dclust.algorithms.choose_k import CRITERIA, check_choice, choice_cost, choosing
 from dclust.algorithms.k_candidates import size_parameter
 from dclust.algorithms.parameters import check_parameters, parameter_types
@@ -30,6 +32,10 @@ class PlannedStep:
     def shares_passes(self) -> bool:
         """See `KMeans.shares_passes`."""
         return getattr(self.estimator, "shares_passes", False)
+
+    def shares_first_pass_with(self, earlier: Estimator | None) -> bool:
+        """See `KMeans.first_pass`."""
+        return self.shares_passes and metric_of(self.estimator) == "euclidean" and isinstance(earlier, Affine)
 
     @property
     def carries_over(self) -> bool:

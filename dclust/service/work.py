@@ -101,7 +101,9 @@ def _cluster_collectors(plan: Plan, fitted: Fitted) -> dict[str, Any]:
     if plan.job.output.exemplars and n_clusters:
         collectors["exemplars"] = partial(exemplars_of, n_clusters, plan.job.output.exemplars)
     if plan.steps and plan.steps[-1].shares_passes:
-        collectors["members"] = partial(members_of, fitted.model.steps[-1].cluster_centers_)
+        collectors["members"] = partial(
+            members_of, fitted.model.steps[-1].cluster_centers_, fitted.model.metric
+        )
     if profile is not None:
         collectors["n_outliers"] = partial(count_outliers, profile.outlier_distance)
     return collectors

@@ -10,10 +10,15 @@ from scipy.spatial.distance import cdist
 from sklearn import cluster
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
+from sklearn.preprocessing import normalize
 
 from benchmarks.data import inertia, mixture
 from dclust import DclustWarning, InputError, KMeans, MiniBatchKMeans
+from dclust.algorithms.lloyd import Stop, lloyd
+from dclust.engine.blocks import Blocks
 from dclust.engine.context import PROCESS_BYTES, using
+from dclust.engine.driver import drive
+from dclust.kernels.nearest import Centres
 
 both_estimators = pytest.mark.parametrize("estimator", [KMeans, MiniBatchKMeans])
 
@@ -276,3 +281,48 @@ def test_without_a_tolerance_a_fit_ends_when_its_labels_stay(metric, n_rows, n_f
     assert model.converged_
     earlier = KMeans(4, init=centres, tol=0, max_iter=model.n_iter_ - 1, metric=metric).fit(rows)
     np.testing.assert_array_equal(model.labels_, earlier.labels_)
+
+
+def smooth_rows(seed, n_rows=20_000):
+    rng = np.random.default_rng(seed)
+    return np.tanh(rng.normal(size=(n_rows, 5)) @ rng.normal(size=(5, 12)) / 2)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_momentum_gets_further_than_twice_as_many_plain_steps(metric):
+    ratios = []
+    for seed in range(5):
+        rows = normalize(smooth_rows(seed)) if metric == "cosine" else smooth_rows(seed)
+        quick, plain = (
+            drive(lloyd(Blocks.of(rows), Centres(rows[:24], rows.dtype), stop, metric))
+            for stop in (Stop(25, gain=1e-12), Stop(50))
+        )
+        ratios.append(quick.inertia / plain.inertia)
+    assert np.mean(ratios) < 1
+
+
+def test_a_step_that_momentum_took_too_far_is_never_the_answer():
+    n_setbacks = 0
+    for seed in range(10):
+        rows = smooth_rows(seed, 300)
+        start, reached = Centres(rows[:6], rows.dtype), np.inf
+        for max_iter in range(1, 20):
+            found = drive(lloyd(Blocks.of(rows), start, Stop(max_iter, gain=1e-12), "euclidean"))
+            assert inertia(rows, found.centres.points) <= found.inertia * (1 + 1e-12)
+            assert found.inertia <= reached * (1 + 1e-12)
+            n_setbacks += found.n_iter == max_iter and found.inertia == reached
+            reached = found.inertia
+    assert n_setbacks
+
+
+@pytest.mark.parametrize(("n_features", "k"), [(6, 9), (256, 128)])
+def test_cosine_bounds_that_outlast_their_directions_change_no_answer(n_features, k, monkeypatch):
+    rows = mixture(6000, n_features, 20)
+    rows[::7] = rows[:3000] = 0
+    kept = KMeans(k, metric="cosine", random_state=0).fit(rows)
+    monkeypatch.setattr("dclust.algorithms.kmeans_base.keep", lambda blocks: blocks)
+    remade = KMeans(k, metric="cosine", random_state=0).fit(rows)
+    np.testing.assert_array_equal(remade.cluster_centers_, kept.cluster_centers_)
+    nearest = cdist(normalize(rows), kept.cluster_centers_).argmin(axis=1)
+    for labels in (kept.labels_, remade.labels_, kept.predict(rows)):
+        np.testing.assert_array_equal(labels, np.where(rows.any(axis=1), nearest, -1))

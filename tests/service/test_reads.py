@@ -35,9 +35,9 @@ def test_a_store_that_fits_is_read_once_and_planning_reads_none(blobs, write_sto
     assert reads["data/c/1/0"] == 1
 
 
-@pytest.mark.parametrize("missing_share", [0, 0.55])
+@pytest.mark.parametrize(("missing_share", "metric"), [(0, "euclidean"), (0.55, "euclidean"), (0, "cosine")])
 def test_kmeans_reads_at_most_eight_times_and_fits_as_it_does_in_python(
-    missing_share, write_store, job, output, reads, monkeypatch
+    missing_share, metric, write_store, job, output, reads, monkeypatch
 ):
     monkeypatch.setattr("dclust.engine.memory._KEPT_SHARE", 0)
     monkeypatch.setattr(
@@ -46,16 +46,19 @@ def test_kmeans_reads_at_most_eight_times_and_fits_as_it_does_in_python(
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(400_000, 9)).astype(np.float32)  # without clusters, Lloyd is slow to settle
     rows[rng.random(len(rows)) < missing_share] = np.nan
+    transforms = ["standardize", {"use": "pca", "n_components": 8}]
+    if metric == "cosine":
+        rows, transforms = rows[:, :8], []
+        rows[:30_000] = 0  # a whole block without a direction
     write_store(rows, chunk_rows=20_000)
-    pca, kmeans = {"use": "pca", "n_components": 8}, {"use": "kmeans", "n_clusters": 40}
-    wanted = job("standardize", pca, kmeans, evaluate=METRICS)
+    wanted = job(*transforms, {"use": "kmeans", "n_clusters": 40, "metric": metric}, evaluate=METRICS)
     assert make_plan(load_job(wanted)).projection.store_reads == 8
     run = dclust.run(wanted)
     assert (run.steps[-1]["n_iter"], reads["data/c/1/0"]) == (4, 8)
 
     model = dclust.load_model(output)
     table = dclust.open_table(wanted["input"]["store"], array="data")
-    alone = dclust.KMeans(40, random_state=0)
+    alone = dclust.KMeans(40, metric=metric, random_state=0)
     drive(alone.fitting(model.prepared(table.blocks)))
     assert_array_equal(model.clusterer.cluster_centers_, alone.cluster_centers_)
     assert run.steps[-1]["inertia"] == model.clusterer.inertia_ == pytest.approx(alone.inertia_, rel=1e-12)
