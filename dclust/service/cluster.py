@@ -112,8 +112,11 @@ def local_cluster(n_workers: int, memory_limit: str | int | None) -> "Iterator[C
 
 
 def _wanted(extensions: dict[str, Any]) -> dict[str, Any]:
-    """Spans keep the timings of every pass for ever. Stealing would pile kept blocks on one worker."""
-    return {name: extension for name, extension in extensions.items() if name not in ("spans", "stealing")}
+    """Spans keep the timings of every pass for ever."""
+    from dclust.service.stealing import SparingKeptBlocks
+
+    wanted = {name: extension for name, extension in extensions.items() if name != "spans"}
+    return wanted | {"stealing": SparingKeptBlocks} if "stealing" in wanted else wanted
 
 
 @contextmanager

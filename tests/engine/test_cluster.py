@@ -1,3 +1,4 @@
+import os
 import time
 from collections import Counter
 from functools import partial
@@ -20,7 +21,7 @@ from dclust.engine.driver import drive
 from dclust.engine.layout import Layout
 from dclust.engine.memory import keep, keep_leading
 from dclust.engine.merging import shared_out
-from dclust.engine.passes import count_rows, reduce
+from dclust.engine.passes import count_rows, reduce, run_whole, together
 from dclust.service.cluster import local_cluster
 
 ROWS = np.random.default_rng(0).normal(size=(160_000, 8))
@@ -133,3 +134,16 @@ def test_a_worker_that_is_busy_at_first_still_keeps_its_share(tmp_path):
         holders = client.who_has(list(blocks.kept.spans.values()))
         held = [span.size for span, future in blocks.kept.spans.items() if worker in holders[future.key]]
     assert sum(held) == blocks.layout.n_blocks // 2 == 8
+
+
+def test_fits_on_the_same_gathered_rows_run_on_several_workers(tmp_path):
+    def meet(block):
+        (tmp_path / str(os.getpid())).touch()
+        for _ in range(100):
+            if len(list(tmp_path.iterdir())) < 2:
+                time.sleep(0.1)
+        return os.getpid()
+
+    with local_cluster(2, None) as client, using(client=client):
+        blocks, n_fits = sliced(ROWS[:100], 1), 2 * sum(client.nthreads().values())
+        assert len(set(drive(together(run_whole(blocks, meet, 0) for _ in range(n_fits))))) == 2
