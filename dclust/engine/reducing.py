@@ -11,6 +11,7 @@ from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.builder import MAX_SPAN, Builder, identity
 from dclust.engine.local import inline_block, is_small, local_loaders
+from dclust.engine.memory import share_again
 from dclust.engine.merging import Span, fold
 from dclust.engine.threads import on_threads
 
@@ -44,6 +45,7 @@ def reduce_now(blocks: Blocks, name: str, summarise: Callable[[Block], Any]) -> 
         each: Any = map if last_seconds < _SERIAL_SECONDS else on_threads
         summary = summarise_each(identity, each(lambda loader: summarise(next(loader)), loaders))
     else:
+        share_again(blocks.kept)
         builder = Builder(blocks)
         covered = builder.all_spans()
         tasks = builder.visit(name, partial(summarise_each, summarise), covered)

@@ -1,4 +1,5 @@
 import os
+import signal
 import time
 from collections import Counter
 from functools import partial
@@ -16,6 +17,7 @@ import dclust
 from dclust.data.arrays import as_table
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
+from dclust.engine.builder import identity
 from dclust.engine.context import PROCESS_BYTES, Reserve, using
 from dclust.engine.driver import drive
 from dclust.engine.layout import Layout
@@ -147,3 +149,24 @@ def test_fits_on_the_same_gathered_rows_run_on_several_workers(tmp_path):
     with local_cluster(2, None) as client, using(client=client):
         blocks, n_fits = sliced(ROWS[:100], 1), 2 * sum(client.nthreads().values())
         assert len(set(drive(together(run_whole(blocks, meet, 0) for _ in range(n_fits))))) == 2
+
+
+@pytest.mark.parametrize("n_keeps", [1, 2])
+def test_the_successor_of_a_dead_worker_takes_over_its_share(n_keeps, tmp_path, monkeypatch):
+    monkeypatch.setattr("dclust.engine.memory._LOOK_SECONDS", 0, raising=False)
+    rows = np.random.default_rng(0).normal(size=(160_000, 32))
+    zarr.create_array(tmp_path / "rows.zarr", data=rows, chunks=(10_000, 32))
+    with local_cluster(2, None) as client, using(client=client):
+        blocks = as_table(tmp_path / "rows.zarr").blocks
+        for _ in range(n_keeps):
+            blocks = keep(blocks.then(identity))
+        (before,) = drive(repeated_sums(blocks, 1))
+        dead, pid = next(iter(client.run(os.getpid).items()))
+        os.kill(pid, signal.SIGKILL)
+        while dead in (workers := client.nthreads()) or len(workers) < 2:
+            time.sleep(0.1)
+        assert all(np.array_equal(sums, before) for sums in drive(repeated_sums(blocks, 3)))
+        holders, held = client.who_has(list(blocks.kept.spans.values())), Counter()
+        for span, future in blocks.kept.spans.items():
+            held.update(dict.fromkeys(holders[future.key], span.size))
+    assert held == dict.fromkeys(workers, 8)
