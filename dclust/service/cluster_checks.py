@@ -20,15 +20,24 @@ if TYPE_CHECKING:
 
 def check_cluster(client: "Client", wait_seconds: float) -> None:
     """Wait for a worker, and refuse a cluster whose software differs from this process's."""
-    deadline = time.monotonic() + wait_seconds
-    while not client.scheduler_info(n_workers=1)["workers"]:
-        if time.monotonic() > deadline:
-            raise ClusterError(
-                f"The cluster had no worker within {wait_seconds:g} s. Start one, or raise --wait."
-            )
-        time.sleep(0.1)
+    if not client.nthreads():
+        _wait_for_worker(client, wait_seconds)
     _require_same(client, "Python", "sys:hexversion", wait_seconds)
     _require_same(client, "dclust", "dclust:__version__", wait_seconds)
+
+
+def _wait_for_worker(client: "Client", wait_seconds: float) -> None:
+    deadline = time.monotonic() + wait_seconds
+    demand = client.submit(int, pure=False)  # an adaptive cluster starts workers only for tasks
+    try:
+        while not client.nthreads():
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"The cluster had no worker within {wait_seconds:g} s. Start one, or raise --wait."
+                )
+            time.sleep(0.1)
+    finally:
+        demand.release()
 
 
 def _require_same(client: "Client", name: str, attribute: str, wait_seconds: float) -> None:

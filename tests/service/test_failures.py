@@ -20,6 +20,7 @@ from numpy.testing import assert_array_equal
 import dclust
 from dclust.engine import layout
 from dclust.service import control
+from dclust.service.cluster_checks import check_cluster
 from dclust.service.folder import folder_at
 from dclust.service.lock import lock_of
 
@@ -345,3 +346,17 @@ def test_a_run_whose_scheduler_is_killed_fails_and_is_resumed(scene):
     assert "scheduler was lost" in dclust.status(scene.output).error
     scene.assert_latest_is(resumed := dclust.run(scene.job))
     assert len(resumed.interruptions) == 1
+
+
+def test_an_adaptive_cluster_without_workers_is_made_to_start_one():
+    from distributed import Client, LocalCluster
+
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    }
+    with LocalCluster(n_workers=0, **local) as cluster, Client(cluster, set_as_default=False) as client:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=600)
+        check_cluster(client, 20)
+        assert len(client.nthreads()) == 1
