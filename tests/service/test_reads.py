@@ -44,7 +44,7 @@ def test_kmeans_reads_at_most_eight_times_and_fits_as_it_does_in_python(
         "dclust.engine.sampling.MAX_SAMPLE_BYTES", 40 * 2000 * 64
     )  # a sample that just suffices
     rng = np.random.default_rng(0)
-    rows = rng.normal(size=(400_000, 9)).astype(np.float32)  # without clusters, Lloyd is slow to settle
+    rows = rng.normal(size=(800_000, 9)).astype(np.float32)  # without clusters, Lloyd is slow to settle
     rows[rng.random(len(rows)) < missing_share] = np.nan
     transforms = ["standardize", {"use": "pca", "n_components": 8}]
     if metric == "cosine":
