@@ -131,6 +131,10 @@ class Blocks:
     def block_bytes(self) -> int:
         return self.layout.block_rows * self.row_bytes
 
+    @property
+    def has_lazy_input(self) -> bool:
+        return any(source.is_lazy for stage in self.stages for source in stage.inputs)
+
     def then(self, function: Callable[..., Block], *arrays: Any, **changes: Any) -> Self:
         """Add a stage, given its piece of each array. `changes` are the fields that it alters."""
         inputs = tuple(Aligned(array, self.layout) for array in arrays)

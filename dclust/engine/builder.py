@@ -56,7 +56,7 @@ class Builder:
 
     def cut(self, start: int, stop: int) -> list[Span]:
         """Divide blocks that are not kept among tasks."""
-        if any(source.is_lazy for stage in self.blocks.stages for source in stage.inputs):
+        if self.blocks.has_lazy_input:
             return list(spans(start, stop, 1))  # a task holds all its inputs at once
         return list(shared_out(start, stop, self.n_threads, MAX_SPAN))
 

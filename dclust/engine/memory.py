@@ -1,16 +1,13 @@
 """Keeping blocks in memory between passes. How many fit is plain arithmetic."""
 
 from dataclasses import replace
-from time import monotonic
-from typing import Any
 
 from dclust.engine.blocks import Blocks, Kept
 from dclust.engine.builder import Builder, client_for
-from dclust.engine.context import PROCESS_BYTES, Reserve, Resources, current, resources, using
-from dclust.engine.holding import released_later
+from dclust.engine.context import PROCESS_BYTES, Reserve, Resources, current, resources
 from dclust.engine.local import is_small, local_loaders
 from dclust.engine.merging import Span
-from dclust.engine.scheduling import evening_moves, start_evenly, start_on
+from dclust.engine.shares import start_shares
 from dclust.engine.threads import on_threads
 from dclust.kernels.nearest import CACHE_FEATURE_BYTES, CACHE_ROW_BYTES
 
@@ -20,16 +17,6 @@ WORKING_BLOCKS = 4
 _KEPT_SHARE = 0.55
 # Dask pauses a worker at this share of its limit. Without a cluster it leaves room for what malloc holds.
 _USABLE_SHARE = 0.8
-# Asking for the workers before every pass would be felt in brief ones.
-_LOOK_SECONDS = 1.0
-
-
-class _Shares(dict[Span, Any]):
-    """Futures of kept spans, with what it takes to read them again on other workers."""
-
-    def __init__(self, futures: dict[Span, Any], blocks: Blocks, workers: set[str]) -> None:
-        super().__init__(futures)
-        self.source, self.workers, self.last_look = replace(blocks, kept=Kept()), workers, monotonic()
 
 
 def kept_block_bytes(blocks: Blocks) -> int:
@@ -75,36 +62,7 @@ def keep_leading(blocks: Blocks, n_blocks: int, n_bytes: int) -> Blocks:
     chosen += builder.cut(sum(span.size for span in chosen), n_blocks)
     tasks = builder.visit("read", list, chosen)
     if builder.client:
-        sizes, workers = [span.size for span in chosen], set(builder.client.nthreads())
-        futures = released_later(start_evenly(*builder.finished(tasks), sizes, workers, builder.client))
-        held = dict(zip(chosen, futures, strict=True))
-        if not any(source.is_lazy for stage in blocks.stages for source in stage.inputs):
-            held = _Shares(held, blocks, workers)
+        held = start_shares(builder, chosen, tasks)
     else:
         held = dict(zip(chosen, builder.compute(tasks), strict=True))
     return replace(blocks, kept=Kept(len(blocks.stages), held, n_bytes, builder.client))
-
-
-def share_again(kept: Kept) -> None:
-    """Give workers that have joined their share of the kept blocks.
-
-    A dead worker's blocks are read again before its successor is up, which would then idle to the fit's end.
-    """
-    shares, client = kept.spans, kept.client
-    if not isinstance(shares, _Shares) or monotonic() - shares.last_look < _LOOK_SECONDS:
-        return
-    shares.last_look = monotonic()
-    if (workers := set(client.nthreads())) <= shares.workers:
-        return
-    holders = client.who_has(list(shares.values()))
-    if not all(holders.values()):  # some are still being read
-        return
-    shares.workers = workers
-    moves = evening_moves({span: holders[future.key][0] for span, future in shares.items()}, workers)
-    with using(client=client):
-        builder = Builder(shares.source)
-    graph, keys = builder.finished(builder.visit("read", list, list(moves)))
-    futures = released_later(start_on(graph, dict(zip(keys, moves.values(), strict=True)), client))
-    for span, future in zip(moves, futures, strict=True):
-        shares[span].release()
-        shares[span] = future

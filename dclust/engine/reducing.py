@@ -11,8 +11,8 @@ from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.builder import MAX_SPAN, Builder, identity
 from dclust.engine.local import inline_block, is_small, local_loaders
-from dclust.engine.memory import share_again
 from dclust.engine.merging import Span, fold
+from dclust.engine.shares import share_again
 from dclust.engine.threads import on_threads
 
 # A graph, and then threads, cost more than they save on a shorter pass. The merge tree is the same.

@@ -153,7 +153,7 @@ def test_fits_on_the_same_gathered_rows_run_on_several_workers(tmp_path):
 
 @pytest.mark.parametrize("n_keeps", [1, 2])
 def test_the_successor_of_a_dead_worker_takes_over_its_share(n_keeps, tmp_path, monkeypatch):
-    monkeypatch.setattr("dclust.engine.memory._LOOK_SECONDS", 0, raising=False)
+    monkeypatch.setattr("dclust.engine.shares._LOOK_SECONDS", 0)
     rows = np.random.default_rng(0).normal(size=(160_000, 32))
     zarr.create_array(tmp_path / "rows.zarr", data=rows, chunks=(10_000, 32))
     with local_cluster(2, None) as client, using(client=client):
