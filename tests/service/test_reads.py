@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dclust
+from dclust.algorithms.kmeans import _LARGE
 from dclust.data import objects
 from dclust.engine import layout
 from dclust.engine.driver import drive
@@ -43,8 +44,9 @@ def test_kmeans_reads_at_most_eight_times_and_fits_as_it_does_in_python(
     monkeypatch.setattr(
         "dclust.engine.sampling.MAX_SAMPLE_BYTES", 40 * 2000 * 64
     )  # a sample that just suffices
+    monkeypatch.setattr("dclust.algorithms.kmeans._LARGE", _LARGE._replace(gain=1e-12))  # the most iterations
     rng = np.random.default_rng(0)
-    rows = rng.normal(size=(800_000, 9)).astype(np.float32)  # without clusters, Lloyd is slow to settle
+    rows = rng.normal(size=(400_000, 9)).astype(np.float32)
     rows[rng.random(len(rows)) < missing_share] = np.nan
     transforms = ["standardize", {"use": "pca", "n_components": 8}]
     if metric == "cosine":
