@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 
 from dclust.algorithms.base import Cost, Estimator
-from dclust.algorithms.centres import Members, Metric, assign, in_metric
+from dclust.algorithms.centres import Members, Metric, assign
 from dclust.algorithms.kmeans_base import BaseKMeans
 from dclust.algorithms.kmeans_search import search
 from dclust.algorithms.minibatch_steps import Learner, Progress, batches
@@ -110,9 +110,8 @@ class MiniBatchKMeans(BaseKMeans):
                 self.converged_ = stalled or movement <= least_movement
                 if self.converged_ or learner.n_steps >= self.max_iter * steps_per_epoch:
                     self.n_iter_ = -(-learner.n_steps // steps_per_epoch)
-                    if last := (
-                        yield from self._finish(blocks, learner, progress.smoothed * sample.weights.sum())
-                    ):
+                    estimate = progress.smoothed * sample.weights.sum()
+                    if last := (yield from self._finish(blocks, centres, learner, estimate)):
                         self._warn_of_empty_clusters(last)
                     return
             if len(sample) < n_rows:
@@ -144,9 +143,11 @@ class MiniBatchKMeans(BaseKMeans):
             points = min(starts, key=lambda start: members(start, part.weights).inertia)
         return Learner(points, counts, self.metric, self.reassignment_ratio)
 
-    def _finish(self, blocks: Blocks, learner: Learner, estimate: float) -> Fit[Members | None]:
+    def _finish(
+        self, blocks: Blocks, earlier: Centres, learner: Learner, estimate: float
+    ) -> Fit[Members | None]:
         """Set the fitted attributes. `estimate` stands for the inertia if labels are not wanted."""
-        stored = Centres(learner.points.astype(blocks.dtype), blocks.dtype)
+        stored = earlier.moved_to(learner.points.astype(blocks.dtype))
         members = (yield from assign(blocks, stored)) if self.compute_labels else None
         self._record(stored.points, members.inertia if members else estimate, blocks.dtype)
         self.counts_, self.n_steps_ = learner.counts, learner.n_steps
@@ -169,10 +170,10 @@ class MiniBatchKMeans(BaseKMeans):
 
     def _partial_fit(self, X: Any, sample_weight: Any) -> Self:
         is_first = not hasattr(self, "cluster_centers_")
-        given = (
+        given = keep(
             self._training_table(X, sample_weight).blocks if is_first else self._new_blocks(X, sample_weight)
         )
-        blocks = keep(in_metric(given, self.metric))
+        blocks = self._kept_in_metric(given)
         if is_first:
             self.check(given)
             self.n_features_in_ = given.n_features
@@ -188,13 +189,14 @@ class MiniBatchKMeans(BaseKMeans):
             learner = Learner(
                 self.cluster_centers_, self.counts_, self.metric, self.reassignment_ratio, self.n_steps_
             )
-        members = drive(assign(blocks, Centres(learner.points, blocks.dtype)))
+        centres = Centres(learner.points, blocks.dtype)
+        members = drive(assign(blocks, centres))
         learner.learn(members)
         if learner.is_time_to_reassign:
             rng = self.__dict__.setdefault("_rng", generator(self.random_state))
             sample, _ = drive(self._round(blocks, self._batch_rows, rng))
             learner.reassign(sample.rows, sample.weights, members, rng)
-        drive(self._finish(blocks, learner, members.inertia))
+        drive(self._finish(blocks, centres, learner, members.inertia))
         if self.compute_labels:
             self.labels_ = map_rows(given, self.outputs(given.dtype)["labels"])
         return self
