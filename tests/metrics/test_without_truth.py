@@ -186,10 +186,13 @@ def test_the_standard_error_is_the_spread_of_the_estimates(n_features, n_cluster
 def test_a_sample_of_few_rows_from_each_of_many_clusters_loses_most_of_its_bias():
     rows = np.random.default_rng(0).normal(size=(30_000, 8)).astype(np.float32)
     labels = KMeans(150, random_state=0).fit_predict(rows)
-    found = metrics.sampled_silhouette(rows, labels, 2000, random_state=0)
-    plain = oracle.silhouette_score(rows, labels, sample_size=found.sample_size, random_state=0)
+    found = [metrics.sampled_silhouette(rows, labels, 2000, random_state=seed) for seed in range(20)]
+    size = found[0].sample_size
+    plain = np.mean(
+        [oracle.silhouette_score(rows, labels, sample_size=size, random_state=s) for s in range(8)]
+    )
     exact = metrics.silhouette_score(rows, labels)
-    assert abs(found.score - exact) < min(0.005, (exact - plain) / 3)
+    assert abs(np.mean([each.score for each in found]) - exact) < min(0.005, (exact - plain) / 3)
 
 
 def test_a_stored_image_with_gaps_takes_labels_on_its_grid(tmp_path):
