@@ -35,7 +35,9 @@ def feature_names(reader: Reader, coords: Mapping[str, Field], several: bool) ->
     return tuple(names)
 
 
-def grid_of(reader: Reader, coords: Mapping[str, Field], several: bool, named_rows: bool) -> Grid:
+def grid_of(
+    reader: Reader, coords: Mapping[str, Field], several: bool, named_rows: bool, id_field: Field | None
+) -> Grid:
     coords, first = dict(coords), reader.features[0]
     features = {dim: first.sizes[dim] for dim in reader.feature_dims if dim in first.dims}
     if several or not features:
@@ -46,9 +48,9 @@ def grid_of(reader: Reader, coords: Mapping[str, Field], several: bool, named_ro
         features = {dim: len(names)} | features
         coords[dim] = Field(dim, (dim,), np.array(names, object))
     ids = reader.row_dims[0] if named_rows and reader.row_dims[0] in coords else None
-    if "ids" in reader.columns:
-        ids = posixpath.basename(reader.columns["ids"].name)
-        coords[ids] = reader.columns["ids"]
+    if id_field is not None:
+        ids = posixpath.basename(id_field.name)
+        coords[ids] = id_field
     mapping = str(first.attrs.get("grid_mapping", ""))
     mapping = mapping if mapping and mapping.split()[0].rstrip(":") in coords else ""
     return Grid(

@@ -4,6 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from dclust.data.conventions import MASKS, PACKING, TIME_CODING, is_time
 from dclust.data.fields import Field
 
@@ -21,6 +23,12 @@ class Grid:
 
     def coords_on(self, dims: Collection[str]) -> dict[str, Field]:
         return {name: coord for name, coord in self.coords.items() if set(coord.dims) <= set(dims)}
+
+    def ids_at(self, positions: np.ndarray) -> np.ndarray:
+        """Of a few rows, given by `Block.positions`."""
+        assert self.ids is not None
+        along = np.unravel_index(positions, tuple(self.rows.values()))
+        return self.coords[self.ids].at(dict(zip(self.rows, along, strict=True)))
 
     def xarray_coords(self, dims: Collection[str]) -> dict[str, Any]:
         coords = {}

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -102,6 +103,7 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
         if name is not None:
             field = on_rows(catalogue.field(name, key), key, stored_rows, features[0])
             columns[key] = in_use(field.exact() if key == "ids" else field, key not in ("truth", "ids"))
+    ids = columns.pop("ids", None)  # a coordinate of the result, which no pass needs
     features = [in_use(field, True) for field in features]
     for name, coord in coords.items():
         needed = name in (*feature_dims, *picks) or prod(coord.shape) <= _LOADED_COORDINATE
@@ -117,13 +119,15 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
     in_store = isinstance(catalogue, StoreCatalogue)
     in_memory = not in_store and not any(map(is_dask_collection, inputs))
     several = isinstance(spec.array, list)
+    blocks = Blocks.from_reader(reader, layout, sum(widths), dtype, inputs, "weights" in columns, in_memory)
+    grid = grid_of(whole, coords, several, catalogue.is_anndata, ids)
     return Table(
-        Blocks.from_reader(reader, layout, sum(widths), dtype, inputs, "weights" in columns, in_memory),
+        replace(blocks, column_bytes=8 * ("truth" in columns)),
         feature_names(whole, coords, several),
-        grid_of(whole, coords, several, catalogue.is_anndata),
+        grid,
         reader,
         describe(catalogue.title, whole, spec, sizes, coords),
-        identity=identity(whole, spec, coords) if in_store else None,
+        identity=identity(whole, spec, grid.coords) if in_store else None,
     )
 
 

@@ -41,7 +41,7 @@ class Reader:
     widths: tuple[int, ...]  # the number of features that each of `features` gives
     dtype: np.dtype
     features: tuple[Field, ...]
-    columns: dict[str, Field]  # truth, ids, weights, and "where NAME" for each condition
+    columns: dict[str, Field]  # truth, weights, and "where NAME" for each condition
     conditions: dict[str, Condition]
     bare: bool  # missing values are refused instead of left out
     kept: np.ndarray | None = None  # the features in use, in their order; None for all
@@ -61,7 +61,7 @@ class Reader:
 
     @property
     def can_leave_rows_out(self) -> bool:
-        return not self.bare and (self._integers is None or bool(self.columns.keys() - {"truth", "ids"}))
+        return not self.bare and (self._integers is None or bool(self.columns.keys() - {"truth"}))
 
     def detached(self) -> tuple[Self, list[Any]]:
         """The reader without its NumPy and Dask arrays, and those arrays with the row dimensions first."""
@@ -168,11 +168,19 @@ def _as_column(name: str, field: Field, values: np.ndarray) -> np.ndarray:
             raise InputError(
                 f"weights: {field.name} holds {values[bad][0]}; a weight is finite and not negative."
             )
-    elif values.dtype.kind in "OT":
-        return values.astype(object).astype(str)  # of fixed width, which needs no pickle
-    elif name == "truth" and values.dtype.kind == "f":
+    elif values.dtype.kind in "OTU":
+        return _shared_strings(values)
+    elif values.dtype.kind == "f":
         values = np.where(np.isfinite(values), values, MISSING)
         if (bad := values != np.round(values)).any():
             raise InputError(f"truth: {field.name} holds {values[bad][0]}; labels are integers or strings.")
         return values.astype(np.int64)
     return values
+
+
+def _shared_strings(values: np.ndarray) -> np.ndarray:
+    """Equal ones are one object, so a row costs a pointer however long they are. A missing one is empty."""
+    from pandas import factorize
+
+    codes, distinct = factorize(values.astype(object, copy=False).ravel())
+    return np.array([*map(str, distinct), ""], object)[codes].reshape(values.shape)

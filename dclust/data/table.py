@@ -64,9 +64,8 @@ class Table:
         return tuple(self.grid.features.values())
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        """Which of `truth` and `ids` each block has."""
-        return tuple(name for name in ("truth", "ids") if self.reader and name in self.reader.columns)
+    def has_truth(self) -> bool:
+        return self.reader is not None and "truth" in self.reader.columns
 
     @property
     def stored_arrays(self) -> list["StoredArray"]:

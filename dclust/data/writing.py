@@ -24,6 +24,7 @@ from dclust.engine.layout import Layout
 FORMAT_VERSION = 1
 NO_EXEMPLAR = -1
 
+_TEXT_BYTES = 1024  # that a string may take, with its copies, on the way to the result
 _BLANKS = {"f": np.nan, "i": NO_EXEMPLAR, "m": "NaT", "M": "NaT", "O": "", "U": ""}
 _LABELS = "Cluster id; -1 is noise or an outlier, -2 a row with missing values"
 _RESERVED = {"cluster", "component", "rank", "size", "centres", "exemplars"}
@@ -132,7 +133,8 @@ def _copy(group: Any, name: str, coord: Field) -> None:
     if not coord.is_stored or not dims:
         _put_values(group, _own(name), dims, coord.values(), coord)
         return
-    layout = Layout.over(coord.shape, tuple(map(coord.chunk_size, coord.dims)), coord.array.dtype.itemsize)
+    item_bytes = max(coord.array.dtype.itemsize, _TEXT_BYTES * (coord.array.dtype.kind in "OT"))
+    layout = Layout.over(coord.shape, tuple(map(coord.chunk_size, coord.dims)), item_bytes)
     array = None
     for region in map(layout.region, range(layout.n_blocks)):
         values, attributes = _storable(coord.values(dict(zip(coord.dims, region, strict=True))), coord)
@@ -151,7 +153,7 @@ def _put_values(group: Any, name: str, dims: Sequence[str], values: np.ndarray, 
 def _storable(values: np.ndarray, coord: Field) -> tuple[np.ndarray, dict[str, Any]]:
     values, coding = encode_times(values)
     attributes = json.dumps(own_attributes(coord) | coding, default=lambda value: np.asarray(value).tolist())
-    return values.astype(str) if values.dtype == object else values, json.loads(attributes)
+    return values.astype("T") if values.dtype == object else values, json.loads(attributes)
 
 
 def _put_exemplars(group: Any, grid: Grid, positions: np.ndarray) -> None:

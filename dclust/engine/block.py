@@ -26,7 +26,7 @@ class Block:
     rows: np.ndarray  # (n, features), C-contiguous, finite, float32 or float64
     weights: np.ndarray | None = None  # (n,) float64
     valid: np.ndarray | None = None  # which of the region's rows are present; None means all
-    columns: dict[str, np.ndarray] = field(default_factory=dict)  # (n, ...) each: labels, truth, ids
+    columns: dict[str, np.ndarray] = field(default_factory=dict)  # (n, ...) each: labels, truth
     n_outside: int = 0  # rows that became missing because a step is not defined for them
     # Disposable state that speeds up the next pass. Pop an entry while using it: a retry may overlap.
     cache: dict[Any, Any] = field(default_factory=dict, init=False)

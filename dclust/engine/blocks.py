@@ -91,6 +91,7 @@ class Blocks:
     stages: tuple[Stage, ...]
     weighted: bool = False
     in_memory: bool = False  # runs on this process's threads and gives NumPy output
+    column_bytes: int = 0  # that a row is read with, beside its features and weight
     kept: Kept = field(default_factory=Kept)
     within: Span | None = None  # passes visit only these blocks; see `dclust.engine.reducing.in_parts`
 
@@ -129,7 +130,7 @@ class Blocks:
 
     @property
     def block_bytes(self) -> int:
-        return self.layout.block_rows * self.row_bytes
+        return self.layout.block_rows * (self.row_bytes + self.column_bytes)
 
     @property
     def has_lazy_input(self) -> bool:

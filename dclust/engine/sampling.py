@@ -1,9 +1,9 @@
 """Random samples of rows. A draw depends on the seed and the row's position, never on the blocks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -28,7 +28,6 @@ class Sample:
     positions: np.ndarray
     draws: np.ndarray
     rates: np.ndarray  # above 1 for a row that would be in a smaller sample too
-    columns: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -39,14 +38,12 @@ class Sample:
         return self.row_weights / np.minimum(self.rates, 1)
 
     def take(self, which: np.ndarray, rate_factor: float = 1) -> Self:
-        columns = {name: values[which] for name, values in self.columns.items()}
         return type(self)(
             self.rows.take(which, axis=0),
             self.row_weights[which],
             self.positions[which],
             self.draws[which],
             self.rates[which] * rate_factor,
-            columns,
         )
 
     def thinned(self, size: int) -> Self:
@@ -67,9 +64,7 @@ class Sample:
     def joined(cls, parts: list[Self]) -> Self:
         """In order of position."""
         names = ("rows", "row_weights", "positions", "draws", "rates")
-        arrays: list[Any] = [np.concatenate([getattr(part, name) for part in parts]) for name in names]
-        arrays.append({name: np.concatenate([p.columns[name] for p in parts]) for name in parts[0].columns})
-        whole = cls(*arrays)
+        whole = cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
         in_order = (np.diff(whole.positions) > 0).all()
         return whole if in_order else whole.take(np.argsort(whole.positions))
 
@@ -96,7 +91,6 @@ def sample_block(block: Block, rates: float | np.ndarray, seed: int) -> Drawn:
         positions[drawn],
         draws[drawn],
         np.broadcast_to(rates, len(block))[drawn].astype(np.float64),
-        {name: values[drawn] for name, values in block.columns.items()},
     )
     return Drawn([part])
 

@@ -58,7 +58,7 @@ def make_plan(job: Job, table: Table | None = None) -> Plan:
         raise InputError(f"table must come from dclust.open_table; got a {type(table).__name__}.")
 
     arrays = list(dict.fromkeys(job.output.arrays or ["labels" if clusters else "embedding"]))
-    metrics = metric_names(job, "truth" in table.columns, clusters)
+    metrics = metric_names(job, table.has_truth, clusters)
     _check_results(last, arrays, metrics, job.output.exemplars)
     if "silhouette" in arrays and "silhouette" not in metrics:
         metrics.append("silhouette")

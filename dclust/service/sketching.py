@@ -35,7 +35,7 @@ def report_collectors(plan: Plan, table: Table, fitted: Fitted) -> dict[str, Any
     if not plan.job.output.report:
         return {}
     columns = ["rows", "labels", "distance", "truth", *map(rival_column, range(len(fitted.rivals)))]
-    columns += ["positions", "ids"] * (table.shape[0] <= 100 * _FEW_ROWS)
+    columns += ["positions"] * (table.shape[0] <= 100 * _FEW_ROWS)
     collectors: dict[str, Any] = {
         "sample": partial(sample_of, sample_size(fitted.prepared.row_bytes), columns)
     }
@@ -45,7 +45,7 @@ def report_collectors(plan: Plan, table: Table, fitted: Fitted) -> dict[str, Any
         collectors["inputs"] = partial(sample_of, sample_size(fitted.raw.row_bytes, 2**21), [INPUT, "labels"])
     if map_plan := MapPlan.over(table.grid):
         collectors["map"] = map_plan.tiles_of
-    if "truth" in table.columns and not any(METRICS[name].needs_truth for name in plan.metrics):
+    if table.has_truth and not any(METRICS[name].needs_truth for name in plan.metrics):
         collectors["contingency"] = partial(contingency_of, "truth", "labels")
     return collectors
 
@@ -107,7 +107,8 @@ def _classes(table: Table, truth: np.ndarray) -> np.ndarray:
 def _row_names(table: Table, sample: dict[str, np.ndarray]) -> list[str]:
     if "positions" not in sample:
         return []
-    names = sample.get("ids", _classes(table, sample["truth"]) if "truth" in sample else sample["positions"])
+    names = _classes(table, sample["truth"]) if "truth" in sample else sample["positions"]
+    names = table.grid.ids_at(sample["positions"]) if table.grid.ids else names
     return list(map(class_name, names[np.argsort(sample["positions"])].tolist()))
 
 
@@ -145,11 +146,10 @@ def _pictures(table: Table, portraits: Portraits) -> dict[int, np.ndarray]:
 def _exemplars(table: Table, model: Model, positions: np.ndarray) -> dict[int, list[str]]:
     """The nearest few, by id or else by position."""
     grid, positions = table.grid, positions[:, :3]
-    along = np.unravel_index(np.maximum(positions, 0), table.row_shape)
     if grid.ids:
-        names = grid.coords[grid.ids].at(dict(zip(grid.rows, along, strict=True))).tolist()
+        names = grid.ids_at(np.maximum(positions, 0)).tolist()
     else:
-        places = np.stack(along, axis=-1).tolist()
+        places = np.stack(np.unravel_index(np.maximum(positions, 0), table.row_shape), axis=-1).tolist()
         names = [[f"row {at[0]}" if len(at) == 1 else tuple(at) for at in row] for row in places]
     counts = (positions != NO_EXEMPLAR).sum(axis=1)
     return {

@@ -5,9 +5,11 @@ import datetime
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 
 from dclust import DclustWarning, InputError, StandardScaler, open_table
 from dclust.engine.driver import drive
+from dclust.engine.memory import keep
 from dclust.engine.passes import run_whole
 
 
@@ -102,15 +104,14 @@ def test_a_model_calendar_is_selected_by_date(stored):
 
 
 def test_arrays_without_names_go_by_shape(tmp_path):
-    import zarr
-
     root = zarr.create_group(tmp_path)
     root["image"], root["classes"] = np.ones((2, 3, 4)), np.arange(12).reshape(3, 4)
     root["weight"], root["id"] = np.array([1.0, np.nan, 3]), 2**60 + np.arange(12).reshape(3, 4)
-    block = whole(open_table(tmp_path, features=[0], truth="classes", weights="weight", ids="id"))
+    table = open_table(tmp_path, features=[0], truth="classes", weights="weight", ids="id")
+    block = whole(table)
     assert (
         block.columns["truth"].tolist()
-        == (block.columns["ids"] - 2**60).tolist()
+        == (table.grid.ids_at(block.positions()) - 2**60).tolist()
         == [0, 1, 2, 3, 8, 9, 10, 11]
     )
     assert block.weights.tolist() == [1] * 4 + [3] * 4
@@ -132,7 +133,7 @@ def test_categories_serve_as_truth_and_in_where(anndata):
     table = open_table(anndata[0], array="obsm/X_pca", truth="obs/cell_type")
     assert whole(table).columns["truth"][:7].tolist() == [0, 1, 2, 0, 1, -2, 0]
     table = open_table(anndata[0], array="X", where={"obs/cell_type": {"in": ["T"]}}, ids="obs/_index")
-    assert whole(table).columns["ids"][:2].tolist() == ["cell2", "cell8"]
+    assert table.grid.ids_at(whole(table).positions()[:2]).tolist() == ["cell2", "cell8"]
     assert table.feature_names[:2] == ("gene0", "gene1")
 
 
@@ -151,8 +152,6 @@ def test_a_range_of_names_follows_their_stored_order(ends, names):
 
 
 def test_a_coordinate_that_does_not_fit_is_not_dropped_silently(stored, scene):
-    import zarr
-
     path = stored(scene)
     zarr.open_array(path / "x").resize((9,))
     with pytest.warns(DclustWarning, match="coordinate x"):
@@ -183,3 +182,26 @@ def test_a_coordinate_that_does_not_fit_is_not_dropped_silently(stored, scene):
 def test_a_mistake_is_named(cube, keys, message):
     with pytest.raises(InputError, match=message):
         whole(open_table(cube, **{"array": ["heat"]} | keys))
+
+
+@pytest.mark.filterwarnings("ignore:The data type")
+@pytest.mark.parametrize("dtype", [str, "U200"])
+def test_kept_rows_take_no_more_than_their_budget_however_long_their_strings(tmp_path, dtype):
+    root, n_rows = zarr.create_group(tmp_path), 20_000
+    root["data"] = np.ones((n_rows, 2), np.float32)
+    classes = np.array([letter * 200 for letter in "abc"] + [""])[np.arange(n_rows) % 4]
+    for name, values in (("truth", classes), ("ids", np.strings.zfill(np.arange(n_rows).astype(str), 200))):
+        root.create_array(name, shape=(n_rows,), dtype=dtype)[:] = values
+    blocks = keep(open_table(tmp_path, array="data", truth="truth", ids="ids").blocks)
+    held = [block for span in blocks.kept.spans.values() for block in span]
+    assert sum(block.__sizeof__() for block in held) <= len(held) * blocks.block_bytes < blocks.kept.n_bytes
+    truth = np.concatenate([block.columns["truth"] for block in held])
+    assert len(set(map(id, truth))) <= 4 * len(held)
+    np.testing.assert_array_equal(truth, classes)
+
+
+def test_a_class_of_none_is_no_class():
+    rows = xr.Dataset(
+        {"x": ("row", np.arange(4.0)), "kind": ("row", np.array(["a", None, np.nan, "b"], object))}
+    )
+    assert whole(open_table(rows, array="x", truth="kind")).columns["truth"].tolist() == ["a", "", "", "b"]

@@ -2,6 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import zarr
 from numpy.testing import assert_array_equal
 
 import dclust
@@ -64,6 +65,21 @@ def test_kmeans_reads_at_most_eight_times_and_fits_as_it_does_in_python(
     drive(alone.fitting(model.prepared(table.blocks)))
     assert_array_equal(model.clusterer.cluster_centers_, alone.cluster_centers_)
     assert run.steps[-1]["inertia"] == model.clusterer.inertia_ == pytest.approx(alone.inertia_, rel=1e-12)
+
+
+def test_ids_are_read_only_to_be_copied(blobs, write_store, job, reads, monkeypatch):
+    monkeypatch.setattr("dclust.engine.memory._KEPT_SHARE", 0)
+    rows = blobs(20_000, 20_000, 20_000)[0]
+    ids = np.char.add("document ", np.arange(len(rows)).astype(str))
+    write_store(rows, chunk_rows=20_000)
+    wanted = job()
+    zarr.create_array(wanted["input"]["store"], name="ids", shape=ids.shape, dtype=str, chunks=(20_000,))[
+        :
+    ] = ids
+    wanted["input"]["ids"] = "ids"
+    dclust.run(wanted)
+    assert reads["ids/c/1"] == 1
+    assert_array_equal(dclust.open_result(wanted["output"]["store"]).ids, ids)
 
 
 def test_empty_clusters_are_found_by_the_pass_that_writes(write_store, job):
