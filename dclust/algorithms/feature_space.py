@@ -9,14 +9,13 @@ from dclust.engine.block import Block
 from dclust.engine.threads import blas_threads_for, on_strips, strips
 from dclust.errors import InputError
 from dclust.kernels.pairwise import squared_distances
+from dclust.kernels.rbf import LEAST_EXPONENT, rbf_products
 
 KernelName = Literal["rbf", "poly", "linear"]
 
 _STRIP = 128
 _STRIP_VALUES = 2**19
 _EXP_WORK = 64
-# Beyond this, exp takes a slow path to a value that no sum could notice.
-_LEAST_EXPONENT = -300
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,9 @@ class KernelFunction:
     def between(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         if self.name != "rbf":
             return self._of_products(np.matmul(rows, points.T, dtype=np.float64))
-        dtype = np.result_type(rows, points)
-        exponents = squared_distances(rows.astype(dtype, copy=False), points.astype(dtype, copy=False))
+        exponents = squared_distances(*_alike(rows, points))
         exponents *= -self.gamma
-        return np.exp(np.maximum(exponents, _LEAST_EXPONENT, out=exponents), out=exponents)
+        return np.exp(np.maximum(exponents, LEAST_EXPONENT, out=exponents), out=exponents)
 
     def with_self(self, block: Block) -> np.ndarray:
         if self.name == "rbf":
@@ -53,6 +51,8 @@ class KernelFunction:
 
     def features(self, points: np.ndarray, projection: np.ndarray, block: Block) -> np.ndarray:
         """Nystrom features: each row's coordinates along the axes of `orthonormal_axes`."""
+        if self.name == "rbf":
+            return rbf_products(*_alike(block.rows, points), self.gamma, projection)
         features = np.empty((len(block), projection.shape[1]))
         for strip in strips(len(block), max(_STRIP, _STRIP_VALUES // len(points))):
             features[strip] = self.between(block.rows[strip], points) @ projection
@@ -66,6 +66,11 @@ class KernelFunction:
         if not np.isfinite(values).all():
             raise InputError(f"The {self.name} kernel overflows on these rows; standardize them first.")
         return values
+
+
+def _alike(rows: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    dtype = np.result_type(rows, points)
+    return rows.astype(dtype, copy=False), points.astype(dtype, copy=False)
 
 
 def given_kernel(matrix: np.ndarray) -> np.ndarray:
