@@ -20,10 +20,13 @@ from dclust.data.storage import Location, explained, resolve, zarr_store
 from dclust.data.table import Table
 from dclust.engine.block import Block, Output
 from dclust.engine.layout import Layout
+from dclust.engine.threads import strips
 
 FORMAT_VERSION = 1
 NO_EXEMPLAR = -1
 
+# A value for each cluster is stored a few clusters at a time: compressing takes copies, and at most 2 GB.
+_STRIP_BYTES = 2**26
 _TEXT_BYTES = 1024  # that a string may take, with its copies, on the way to the result
 _BLANKS = {"f": np.nan, "i": NO_EXEMPLAR, "m": "NaT", "M": "NaT", "O": "", "U": ""}
 _LABELS = "Cluster id; -1 is noise or an outlier, -2 a row with missing values"
@@ -33,7 +36,7 @@ _RESERVED |= {"labels", "distance", "distances", "probabilities", "log_density",
 
 @dataclass(frozen=True)
 class ResultWriter:
-    """Holds a location and no credentials, so it can travel to workers. A block is exactly one chunk."""
+    """Holds a location and no credentials, so it can travel to workers. No two blocks share a chunk."""
 
     location: str
     fills: dict[str, float]
@@ -62,6 +65,9 @@ class ResultWriter:
                 about = _references(grid, grid.rows) | ({"long_name": _LABELS} if name == "labels" else {})
                 dims = [*map(_own, grid.rows), *wide]
                 shape, chunks = layout.shape + output.row_shape, layout.block_shape + output.row_shape
+                if wide == ["cluster"]:
+                    column_bytes = layout.block_rows * np.dtype(output.dtype).itemsize
+                    chunks = (*layout.block_shape, min(chunks[-1], _STRIP_BYTES // column_bytes))
                 create_array(
                     group, name, dims, shape, output.dtype, chunks, fill_value=output.fill, attributes=about
                 )
@@ -71,14 +77,15 @@ class ResultWriter:
         """Store one value, or one row of values, for each complete row of a block. A retry is harmless."""
         import zarr
 
-        region = ... if block.index is None else block.layout.region(block.index)
+        region = (...,) if block.index is None else block.layout.region(block.index)
         with explained(self.location):
             store = zarr_store(self.location, read_only=False)
             for name, present in values.items():
                 array = zarr.open_array(store, path=name, mode="r+", zarr_format=3)
-                array.with_config({"write_empty_chunks": True})[region] = block.expand(
-                    present, self.fills[name]
-                )
+                array = array.with_config({"write_empty_chunks": True})
+                cuts = zip(strips(array.shape[-1], array.chunks[-1])) if present.ndim > 1 else [()]
+                for cut in cuts:
+                    array[*region, *cut] = block.expand(present[:, *cut], self.fills[name])
 
     def finish(
         self,

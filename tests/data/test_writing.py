@@ -34,6 +34,14 @@ def clustered(table, location, exemplars=((8, 9), (12, -1))):
         return model, xr.open_zarr(zarr_store(location)).load()
 
 
+def test_values_for_many_clusters_are_stored_in_strips(stored, scene, tmp_path, monkeypatch):
+    monkeypatch.setattr("dclust.data.writing._STRIP_BYTES", 1)
+    table = open_table(stored(scene), features="band")
+    model, result = clustered(table, tmp_path / "r")
+    assert result.distances.encoding["chunks"][-1] == 1
+    np.testing.assert_array_equal(result.distances, model.transform(table))
+
+
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_a_result_lies_on_the_grid_of_its_input(stored, scene, tmp_path, zarr_format):
     scene.coords["lat"] = (("y", "x"), np.arange(35.0).reshape(5, 7), {"units": "degrees_north"})
