@@ -7,6 +7,7 @@ import numpy as np
 from benchmarks.data import fashion_mnist, inertia, synthetic
 from benchmarks.workload import Workload, call
 
+STREAMED_ROWS = 1000
 ITERATIONS = 20
 
 
@@ -42,6 +43,14 @@ def superkmeans_lloyd(data):
 def default_fit(target, data):
     rows, start = data
     return call(target, len(start), random_state=0).fit(rows).cluster_centers_
+
+
+def streamed(module, data):
+    rows, start = data
+    model = call(f"{module}:MiniBatchKMeans", len(start), random_state=0)
+    for first in range(0, len(rows), STREAMED_ROWS):
+        model.partial_fit(rows[first : first + STREAMED_ROWS])
+    return model.cluster_centers_
 
 
 def faiss_default(data):
@@ -94,6 +103,7 @@ MINIBATCH = {
     "faiss": faiss_default,
     "scikit-learn": partial(default_fit, "sklearn.cluster:MiniBatchKMeans"),
 }
+STREAMED = {"dclust": partial(streamed, "dclust"), "scikit-learn": partial(streamed, "sklearn.cluster")}
 LLOYD, DEFAULT_FIT = f"Lloyd, {ITERATIONS} iterations", "Default `KMeans.fit`"
 NARROW_SHAPE, MEDIUM_SHAPE, WIDE_SHAPE = (10_000_000, 8, 16), (2_000_000, 32, 128), (300_000, 384, 1024)
 
@@ -106,6 +116,10 @@ WORKLOADS = [
     on_mixture("lloyd-wide-float64", "Lloyd, float64", *WIDE_SHAPE, FLOAT64, 2, "float64"),
     on_mixture("kmeans-default", DEFAULT_FIT, 4_000_000, 32, 64, DEFAULT, 30),
     on_mixture("kmeans-minibatch", "`MiniBatchKMeans.fit`", *MEDIUM_SHAPE, MINIBATCH, 1.5),
+    on_mixture("minibatch-wide", "`MiniBatchKMeans.fit`", 100_000, 384, 200, MINIBATCH, None),
+    on_mixture(
+        "minibatch-stream", f"`partial_fit` by {STREAMED_ROWS:,} rows", 300_000, 24, 20, STREAMED, None
+    ),
     on_images("lloyd", LLOYD, 10, FLOAT32),
     on_images("default", DEFAULT_FIT, 10, DEFAULT),
     on_images("lloyd", LLOYD, 256, WIDE),
