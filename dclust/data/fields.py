@@ -124,6 +124,8 @@ class Field:
             return np.append(self.categories, np.nan if self.categories.dtype.kind in "iuf" else "")[values]
         if values.dtype.kind == "S":
             return np.strings.decode(values, "utf-8", "replace")
+        if values.dtype == object and bytes in map(type, values.flat):  # `str` would make b"" a class
+            return np.vectorize(_as_text, [object])(values)
         return decode(values, self.attrs, times)
 
     def read_into(self, region: Region, out: np.ndarray, n_threads: int) -> None:
@@ -159,6 +161,10 @@ class Field:
         gone = [number for number, axis in enumerate(self.axes) if axis in self.dropped]
         missing = self.array.read(picks, np.expand_dims(out, tuple(gone)), n_threads)
         return out, None if missing is None else missing.reshape(out.shape)
+
+
+def _as_text(value: Any) -> Any:
+    return value.decode("utf-8", "replace") if isinstance(value, bytes) else value
 
 
 def arranged(values: Any, dims: Sequence[str], order: Sequence[str]) -> Any:

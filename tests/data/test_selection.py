@@ -205,3 +205,13 @@ def test_a_class_of_none_is_no_class():
         {"x": ("row", np.arange(4.0)), "kind": ("row", np.array(["a", None, np.nan, "b"], object))}
     )
     assert whole(open_table(rows, array="x", truth="kind")).columns["truth"].tolist() == ["a", "", "", "b"]
+
+
+@pytest.mark.filterwarnings("ignore:The data type")
+def test_byte_strings_of_any_length_are_text(tmp_path):
+    root, names = zarr.create_group(tmp_path), ["a", "", "é"]
+    root["data"] = np.ones((3, 2))
+    stored_names = root.create_array("names", shape=(3,), dtype="variable_length_bytes")
+    stored_names[:] = np.array([name.encode() for name in names], object)
+    table = open_table(tmp_path, array="data", truth="names", ids="names")
+    assert whole(table).columns["truth"].tolist() == table.grid.ids_at(np.arange(3)).tolist() == names
