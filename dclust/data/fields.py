@@ -11,8 +11,11 @@ from dclust.data.chunks import Absence, StoredArray
 from dclust.data.conventions import decode, decode_into, is_coded, is_packed
 from dclust.data.picks import Pick, as_index, touched
 from dclust.data.sparse import SparseRows
+from dclust.engine.layout import Layout
 
 Region = Mapping[str, slice]
+
+_TEXT_BYTES = 1024  # that a string may take, with its copies, while it is read or written
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,11 @@ class Field:
             return 1
         pick, step = self.pick(dim), self.array.chunksize[self.axes.index(dim)]
         return step if isinstance(pick, range) else -(-len(pick) // len(touched(pick, step)))
+
+    def pieces(self, shape: tuple[int, ...]) -> Layout:
+        """Cuts a part of this shape into as many chunks as may be decoded at once."""
+        item_bytes = max(self.array.dtype.itemsize, _TEXT_BYTES * (self.kind == "text"))
+        return Layout.over(shape, tuple(map(self.chunk_size, self.dims)), item_bytes)
 
     @cached_property
     def runs_along(self) -> str:

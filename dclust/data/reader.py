@@ -110,6 +110,8 @@ class Reader:
         for name, field in self.columns.items():
             if not field.is_stored:
                 values = field.decoded(next(pieces), times=True)
+            elif field.kind == "text":
+                values = arranged(_read_strings(field, region), field.dims, self.row_dims)
             else:
                 coded = name == "truth" and field.categories is not None
                 values = field.raw(region) if coded else field.values(region, times=True)
@@ -175,6 +177,19 @@ def _as_column(name: str, field: Field, values: np.ndarray) -> np.ndarray:
         if (bad := values != np.round(values)).any():
             raise InputError(f"truth: {field.name} holds {values[bad][0]}; labels are integers or strings.")
         return values.astype(np.int64)
+    return values
+
+
+def _read_strings(field: Field, region: dict[str, slice]) -> np.ndarray:
+    """A few chunks at a time: until they are shared, a block's strings may take many times its rows."""
+    cuts = [region[dim] for dim in field.dims]
+    values: Any = np.empty([cut.stop - cut.start for cut in cuts], object)
+    layout = field.pieces(values.shape)
+    for piece in map(layout.region, range(layout.n_blocks)):
+        moved = (
+            slice(cut.start + at.start, cut.start + at.stop) for cut, at in zip(cuts, piece, strict=True)
+        )
+        values[*piece, ...] = _shared_strings(field.values(dict(zip(field.dims, moved, strict=True))))
     return values
 
 

@@ -19,7 +19,6 @@ from dclust.data.grid import Grid, own_attributes
 from dclust.data.storage import Location, explained, resolve, zarr_store
 from dclust.data.table import Table
 from dclust.engine.block import Block, Output
-from dclust.engine.layout import Layout
 from dclust.engine.threads import strips
 
 FORMAT_VERSION = 1
@@ -27,7 +26,6 @@ NO_EXEMPLAR = -1
 
 # A value for each cluster is stored a few clusters at a time: compressing takes copies, and at most 2 GB.
 _STRIP_BYTES = 2**26
-_TEXT_BYTES = 1024  # that a string may take, with its copies, on the way to the result
 _BLANKS = {"f": np.nan, "i": NO_EXEMPLAR, "m": "NaT", "M": "NaT", "O": "", "U": ""}
 _LABELS = "Cluster id; -1 is noise or an outlier, -2 a row with missing values"
 _RESERVED = {"cluster", "component", "rank", "size", "centres", "exemplars"}
@@ -140,8 +138,7 @@ def _copy(group: Any, name: str, coord: Field) -> None:
     if not coord.is_stored or not dims:
         _put_values(group, _own(name), dims, coord.values(), coord)
         return
-    item_bytes = max(coord.array.dtype.itemsize, _TEXT_BYTES * (coord.array.dtype.kind in "OT"))
-    layout = Layout.over(coord.shape, tuple(map(coord.chunk_size, coord.dims)), item_bytes)
+    layout = coord.pieces(coord.shape)
     array = None
     for region in map(layout.region, range(layout.n_blocks)):
         values, attributes = _storable(coord.values(dict(zip(coord.dims, region, strict=True))), coord)

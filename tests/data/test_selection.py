@@ -1,6 +1,7 @@
 """The keys of `[input]`, against xarray, on a store and on xarray objects alike."""
 
 import datetime
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -215,3 +216,31 @@ def test_byte_strings_of_any_length_are_text(tmp_path):
     stored_names[:] = np.array([name.encode() for name in names], object)
     table = open_table(tmp_path, array="data", truth="names", ids="names")
     assert whole(table).columns["truth"].tolist() == table.grid.ids_at(np.arange(3)).tolist() == names
+
+
+@pytest.mark.filterwarnings("ignore:The data type")
+@pytest.mark.parametrize(("dtype", "row_bytes"), [(str, 200), ("U200", 800)])
+@pytest.mark.parametrize("keys", [{"truth": "kind"}, {"where": {"kind": {"in": ["a" * 200, "b" * 200]}}}])
+def test_a_block_never_holds_all_its_strings_at_once(tmp_path, dtype, row_bytes, keys):
+    root, shape = zarr.create_group(tmp_path), (200, 1000)
+    root.create_array("data", data=np.ones(shape, np.float32), chunks=shape)
+    kinds = np.array(["a" * 200, "b" * 200], object)[np.random.default_rng(0).integers(2, size=shape)]
+    root.create_array("kind", shape=shape, dtype=dtype, chunks=(64, 64))[:] = kinds
+    reader = open_table(tmp_path, array="data", features=[], **keys).reader
+    reader(0)  # imports and compiles
+    tracemalloc.start()
+    try:
+        block, peak = reader(0), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert len(block) == kinds.size
+    assert peak < row_bytes * kinds.size
+    assert "where" in keys or block.columns["truth"].tolist() == kinds.ravel().tolist()
+
+
+def test_one_picked_string_is_the_class_of_every_row(stored):
+    rows = xr.Dataset(
+        {"x": (("site", "row"), np.ones((2, 3))), "kind": ("site", np.array(["a", "b"], object))}
+    )
+    table = open_table(stored(rows), array="x", features=[], iselect={"site": 1}, truth="kind")
+    assert whole(table).columns["truth"].tolist() == ["b"] * 3
