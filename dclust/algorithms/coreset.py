@@ -14,7 +14,7 @@ from dclust.algorithms.parameters import require_rows
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce, together
-from dclust.engine.sampling import Drawn, Sample, draw_sample, largest_sample, sample_block
+from dclust.engine.sampling import Drawn, Sample, draw_sample, is_bulky, largest_sample, sample_block
 from dclust.kernels.direct import distances_to
 from dclust.kernels.nearest import Centres
 from dclust.kernels.seeding import plus_plus
@@ -85,7 +85,7 @@ def weighted_sample(
     draw = partial(
         _sample_by_distance, rough, per_weight, per_inertia, size / 4 / n_rows, int(rng.integers(2**62))
     )
-    return Sample.joined((yield from reduce(blocks, draw)).parts), n_rows
+    return Sample.joined((yield from reduce(blocks, draw, bulky=is_bulky(blocks, size))).parts), n_rows
 
 
 def _weight(block: Block) -> float:

@@ -28,7 +28,10 @@ def blocks_that_fit(blocks: Blocks, available: Resources) -> int:
     reserve = Reserve() if blocks.in_memory else current().reserve
     working = available.threads_each * max(WORKING_BLOCKS * blocks.block_bytes, reserve.read_bytes)
     usable = _USABLE_SHARE * available.memory_each - working - available.threads_each * reserve.task_bytes
-    usable -= (1 - _USABLE_SHARE) * PROCESS_BYTES if client_for(blocks) else reserve.driver_bytes
+    if client_for(blocks):  # a sample waits on the workers until all of it is drawn
+        usable -= (1 - _USABLE_SHARE) * PROCESS_BYTES + reserve.driver_bytes / 2
+    else:
+        usable -= reserve.driver_bytes
     each = min(_KEPT_SHARE * (available.memory_each - working), usable - reserve.whole_bytes)
     budget = available.n_processes * each - blocks.kept.n_bytes
     return max(0, min(blocks.layout.n_blocks, int(budget // kept_block_bytes(blocks))))

@@ -23,6 +23,7 @@ class Reduce:
     blocks: Blocks
     function: Callable[[Block], Any]
     include_empty: bool = False
+    bulky: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,16 @@ Request = Reduce | Whole | Pairs
 Fit = Generator[list[Request], list[Any], T]
 
 
-def reduce(blocks: Blocks, summarise: Callable[[Block], T], include_empty: bool = False) -> Fit[T]:
+def reduce(
+    blocks: Blocks, summarise: Callable[[Block], T], include_empty: bool = False, bulky: bool = False
+) -> Fit[T]:
     """One pass: summarise each block that has rows, and merge as `dclust.engine.merging.merge` does.
 
     A summary is absolute, so that a retry is harmless, and is made of arrays, numbers, lists, tuples
-    and dclust's own records, so that a checkpoint can store it.
+    and dclust's own records, so that a checkpoint can store it. `bulky` ones are large and only join
+    when they merge, so they go straight to the driver: no worker has room for them all.
     """
-    (summary,) = yield [Reduce(blocks, summarise, include_empty)]
+    (summary,) = yield [Reduce(blocks, summarise, include_empty, bulky)]
     if summary is None and not include_empty:
         raise InputError(NO_ROWS)
     return summary

@@ -36,7 +36,7 @@ def in_parts(blocks: Blocks) -> dict[Span, Blocks]:
     return {part: replace(blocks, within=part) for part in parts}
 
 
-def reduce_now(blocks: Blocks, name: str, summarise: Callable[[Block], Any]) -> Any:
+def reduce_now(blocks: Blocks, name: str, summarise: Callable[[Block], Any], bulky: bool = False) -> Any:
     if (only := inline_block(blocks)) is not None:
         return summarise(only)
     started, last_seconds = perf_counter(), blocks.kept.seconds.get(name, inf)
@@ -49,7 +49,7 @@ def reduce_now(blocks: Blocks, name: str, summarise: Callable[[Block], Any]) -> 
         builder = Builder(blocks)
         covered = builder.all_spans()
         tasks = builder.visit(name, partial(summarise_each, summarise), covered)
-        if builder.client and last_seconds < _BRIEF_SECONDS and len(tasks) <= _FEW_TASKS:
+        if builder.client and (bulky or (last_seconds < _BRIEF_SECONDS and len(tasks) <= _FEW_TASKS)):
             summary = fold(zip(covered, builder.compute(tasks), strict=True))
         else:
             (summary,) = builder.compute([builder.merge(list(zip(covered, tasks, strict=True)))])

@@ -15,6 +15,7 @@ from dclust.kernels.random import uniform_at
 # Samples are gathered where the driver runs. The cap is fixed so that memory changes no result.
 MAX_SAMPLE_BYTES = 128 * 2**20
 GROWTH = 4
+_BULKY_SHARE = 1 / 8
 _MOST_SMALL_PARTS = 16
 _SMALL_BYTES = 2**20
 
@@ -99,17 +100,21 @@ def largest_sample(blocks: Blocks) -> int:
     return max(1, MAX_SAMPLE_BYTES // (blocks.row_bytes + 32))
 
 
+def is_bulky(blocks: Blocks, size: int) -> bool:
+    return _BULKY_SHARE * largest_sample(blocks) < min(size, blocks.layout.n_rows)
+
+
 def draw_sample(blocks: Blocks, size: int, seed: int, enough: float = np.inf) -> Fit[tuple[Sample, int]]:
     """About `size` rows, or all if there are no more, and the number of rows that they were drawn from.
 
     Rows are drawn in proportion to nothing but chance, and those of weight zero are left out.
     It takes one pass, or two when most rows turn out to be missing and fewer than `enough` are drawn.
     """
-    rate = size / blocks.layout.n_rows
-    drawn, n_rows = yield from reduce(blocks, partial(_sample, rate, seed))
+    rate, bulky = size / blocks.layout.n_rows, is_bulky(blocks, size)
+    drawn, n_rows = yield from reduce(blocks, partial(_sample, rate, seed), bulky=bulky)
     falls_short = rate < 1 and (n_rows <= size or 2 * n_rows < blocks.layout.n_rows)
     if falls_short and sum(map(len, drawn.parts)) < enough:
-        drawn, n_rows = yield from reduce(blocks, partial(_sample, size / max(n_rows, 1), seed))
+        drawn, n_rows = yield from reduce(blocks, partial(_sample, size / max(n_rows, 1), seed), bulky=bulky)
     return Sample.joined(drawn.parts), n_rows
 
 

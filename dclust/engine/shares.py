@@ -93,6 +93,9 @@ def _evening_moves(holders: dict[Span, str], workers: set[str]) -> dict[Span, st
 
 def _start_on(graph: Graph, keys: list[Any], places: list[str], client: Any) -> list[Any]:
     """Futures for keys that each run on a given worker, as long as it is there."""
+    from dclust.engine.unpinning import Unpinning
+
+    client.register_plugin(Unpinning())
     shares: dict[str, list[Any]] = {}
     for key, worker in zip(keys, places, strict=True):
         shares.setdefault(worker, []).append(key)

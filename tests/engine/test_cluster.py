@@ -18,12 +18,13 @@ from dclust.data.arrays import as_table
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.builder import identity
-from dclust.engine.context import PROCESS_BYTES, Reserve, using
+from dclust.engine.context import PROCESS_BYTES, Observer, Reserve, using
 from dclust.engine.driver import drive
 from dclust.engine.layout import Layout
 from dclust.engine.memory import keep, keep_leading
 from dclust.engine.merging import shared_out
 from dclust.engine.passes import count_rows, reduce, run_whole, together
+from dclust.engine.sampling import draw_sample
 from dclust.service.cluster import local_cluster
 
 ROWS = np.random.default_rng(0).normal(size=(160_000, 8))
@@ -170,3 +171,32 @@ def test_the_successor_of_a_dead_worker_takes_over_its_share(n_keeps, tmp_path, 
         for span, future in blocks.kept.spans.items():
             held.update(dict.fromkeys(holders[future.key], span.size))
     assert held == dict.fromkeys(workers, 8)
+
+
+class Patience(Observer):
+    """Ends a pass that hangs."""
+
+    def __init__(self, seconds):
+        self.deadline = time.monotonic() + seconds
+
+    def advance(self, done, total):
+        assert time.monotonic() < self.deadline
+
+
+def test_kept_blocks_come_back_after_every_worker_has_died(tmp_path):
+    zarr.create_array(tmp_path / "rows.zarr", data=ROWS, chunks=(10_000, 8))
+    with local_cluster(1, None) as client, using(client=client, observer=Patience(60)):
+        blocks = keep(as_table(tmp_path / "rows.zarr").blocks)
+        assert drive(count_rows(blocks)) == len(ROWS)
+        os.kill(*client.run(os.getpid).values(), signal.SIGKILL)
+        assert drive(count_rows(blocks)) == len(ROWS)
+
+
+def test_a_large_sample_is_not_collected_on_one_worker(tmp_path, monkeypatch):
+    monkeypatch.setattr("dclust.engine.sampling.MAX_SAMPLE_BYTES", 2**22)
+    zarr.create_array(tmp_path / "rows.zarr", data=ROWS, chunks=(10_000, 8))
+    blocks = as_table(tmp_path / "rows.zarr").blocks
+    expected = drive(draw_sample(blocks, 30_000, 0))[0]
+    with local_cluster(2, None) as client, using(client=client):
+        np.testing.assert_array_equal(drive(draw_sample(blocks, 30_000, 0))[0].rows, expected.rows)
+        assert set(client.cluster.scheduler.task_prefixes) == {"sample"}
