@@ -116,6 +116,7 @@ class MiniBatchKMeans(BaseKMeans):
                     return
             if len(sample) < n_rows:
                 size *= _ROUND_GROWTH
+                del sample  # to make room for the next
                 sample, _ = yield from self._round(blocks, size, rng)
 
     def _round(self, blocks: Blocks, size: int, rng: np.random.Generator) -> Fit[tuple[Sample, int]]:

@@ -57,9 +57,7 @@ def _name(function: Any) -> str:
 
 def _reduce(blocks: Blocks, name: str, group: list[Any]) -> tuple[Any, ...]:
     functions = [(request.function, request.include_empty) for request in group]
-    return reduce_now(
-        blocks, name, partial(_summarise_all, functions), all(request.bulky for request in group)
-    )
+    return reduce_now(blocks, name, partial(_summarise_all, functions), [request.bulky for request in group])
 
 
 def _summarise_all(functions: list[tuple[Callable[[Block], Any], bool]], block: Block) -> tuple[Any, ...]:

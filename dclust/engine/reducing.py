@@ -1,17 +1,19 @@
 """One pass: directly where that is quicker, else as a Dask graph."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from math import inf
 from time import perf_counter
 from typing import Any
 
+from dask.task_spec import TaskRef
+
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.builder import MAX_SPAN, Builder, identity
 from dclust.engine.local import inline_block, is_small, local_loaders
-from dclust.engine.merging import Span, fold
+from dclust.engine.merging import Span, fold, merge
 from dclust.engine.shares import share_again
 from dclust.engine.threads import on_threads
 
@@ -36,7 +38,10 @@ def in_parts(blocks: Blocks) -> dict[Span, Blocks]:
     return {part: replace(blocks, within=part) for part in parts}
 
 
-def reduce_now(blocks: Blocks, name: str, summarise: Callable[[Block], Any], bulky: bool = False) -> Any:
+def reduce_now(
+    blocks: Blocks, name: str, summarise: Callable[[Block], Any], bulky: Sequence[bool] = ()
+) -> Any:
+    """If a summary is a tuple, `bulky` tells which of its fields are so in the sense of `reduce`."""
     if (only := inline_block(blocks)) is not None:
         return summarise(only)
     started, last_seconds = perf_counter(), blocks.kept.seconds.get(name, inf)
@@ -49,12 +54,28 @@ def reduce_now(blocks: Blocks, name: str, summarise: Callable[[Block], Any], bul
         builder = Builder(blocks)
         covered = builder.all_spans()
         tasks = builder.visit(name, partial(summarise_each, summarise), covered)
-        if builder.client and (bulky or (last_seconds < _BRIEF_SECONDS and len(tasks) <= _FEW_TASKS)):
+        if builder.client and any(bulky):
+            summary = _reduce_bulky(builder, covered, tasks, bulky)
+        elif builder.client and last_seconds < _BRIEF_SECONDS and len(tasks) <= _FEW_TASKS:
             summary = fold(zip(covered, builder.compute(tasks), strict=True))
         else:
             (summary,) = builder.compute([builder.merge(list(zip(covered, tasks, strict=True)))])
     blocks.kept.seconds[name] = perf_counter() - started
     return summary
+
+
+def _reduce_bulky(builder: Builder, covered: list[Span], tasks: list[TaskRef], bulky: Sequence[bool]) -> Any:
+    """The bulky fields merge here, and the others on the workers."""
+    large, small = (
+        [builder.add("fields", partial(_only, wanted), task) for task in tasks]
+        for wanted in (bulky, [not each for each in bulky])
+    )
+    *parts, others = builder.compute([*large, builder.merge(list(zip(covered, small, strict=True)))])
+    return merge(fold(zip(covered, parts, strict=True)), others)
+
+
+def _only(wanted: Sequence[bool], summary: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(field if is_wanted else None for field, is_wanted in zip(summary, wanted, strict=True))
 
 
 def summarise_each(summarise: Callable[[Block], Any], blocks: Iterator[Block]) -> Any:

@@ -106,7 +106,7 @@ def local_cluster(n_workers: int, memory_limit: str | int | None) -> "Iterator[C
             preload=[PRELOAD],
             silence_logs=logging.CRITICAL,
         ) as cluster,
-        Client(cluster, set_as_default=False) as client,
+        Client(cluster, set_as_default=False, direct_to_workers=True) as client,
     ):
         yield client
 

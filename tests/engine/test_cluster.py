@@ -5,6 +5,7 @@ from collections import Counter
 from functools import partial
 from operator import attrgetter
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -197,6 +198,10 @@ def test_a_large_sample_is_not_collected_on_one_worker(tmp_path, monkeypatch):
     zarr.create_array(tmp_path / "rows.zarr", data=ROWS, chunks=(10_000, 8))
     blocks = as_table(tmp_path / "rows.zarr").blocks
     expected = drive(draw_sample(blocks, 30_000, 0))[0]
-    with local_cluster(2, None) as client, using(client=client):
-        np.testing.assert_array_equal(drive(draw_sample(blocks, 30_000, 0))[0].rows, expected.rows)
-        assert set(client.cluster.scheduler.task_prefixes) == {"sample"}
+    in_place = dask.config.set({"distributed.scheduler.work-stealing": False})
+    with in_place, local_cluster(2, None) as client, using(client=client):
+        (sample, _), n_rows = drive(together([draw_sample(blocks, 30_000, 0), count_rows(blocks)]))
+        received = client.run(lambda dask_worker: sum(m["total"] for m in dask_worker.transfer_incoming_log))
+    np.testing.assert_array_equal(sample.rows, expected.rows)
+    assert n_rows == len(ROWS)
+    assert sum(received.values()) < sample.rows.nbytes / 100
