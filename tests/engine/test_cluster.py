@@ -197,7 +197,7 @@ def test_a_large_sample_is_not_collected_on_one_worker(tmp_path, monkeypatch):
     monkeypatch.setattr("dclust.engine.sampling.MAX_SAMPLE_BYTES", 2**22)
     zarr.create_array(tmp_path / "rows.zarr", data=ROWS, chunks=(10_000, 8))
     blocks = as_table(tmp_path / "rows.zarr").blocks
-    expected = drive(draw_sample(blocks, 30_000, 0))[0]
+    expected = drive(draw_sample(Blocks.of(ROWS), 30_000, 0))[0]
     in_place = dask.config.set({"distributed.scheduler.work-stealing": False})
     with in_place, local_cluster(2, None) as client, using(client=client):
         (sample, _), n_rows = drive(together([draw_sample(blocks, 30_000, 0), count_rows(blocks)]))
