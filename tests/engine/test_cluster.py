@@ -4,8 +4,8 @@ import time
 from collections import Counter
 from functools import partial
 from operator import attrgetter
+from typing import NamedTuple
 
-import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -193,15 +193,22 @@ def test_kept_blocks_come_back_after_every_worker_has_died(tmp_path):
         assert drive(count_rows(blocks)) == len(ROWS)
 
 
-def test_a_large_sample_is_not_collected_on_one_worker(tmp_path, monkeypatch):
-    monkeypatch.setattr("dclust.engine.sampling.MAX_SAMPLE_BYTES", 2**22)
-    zarr.create_array(tmp_path / "rows.zarr", data=ROWS, chunks=(10_000, 8))
-    blocks = as_table(tmp_path / "rows.zarr").blocks
-    expected = drive(draw_sample(Blocks.of(ROWS), 30_000, 0))[0]
-    in_place = dask.config.set({"distributed.scheduler.work-stealing": False})
-    with in_place, local_cluster(2, None) as client, using(client=client):
-        (sample, _), n_rows = drive(together([draw_sample(blocks, 30_000, 0), count_rows(blocks)]))
-        received = client.run(lambda dask_worker: sum(m["total"] for m in dask_worker.transfer_incoming_log))
-    np.testing.assert_array_equal(sample.rows, expected.rows)
-    assert n_rows == len(ROWS)
-    assert sum(received.values()) < sample.rows.nbytes / 100
+def test_large_samples_merge_on_the_driver_and_the_rest_of_their_pass_on_workers():
+    driver = os.getpid()
+
+    class Merged(NamedTuple):
+        n_blocks: int
+        most_on_a_worker: int
+
+        def merge(self, other):
+            n_blocks, most = self.n_blocks + other.n_blocks, max(self[1], other[1])
+            return type(self)(n_blocks, most if os.getpid() == driver else n_blocks)
+
+    blocks = sliced(ROWS, 16)
+    with local_cluster(2, None) as client, using(client=client):
+        fits = (reduce(blocks, lambda _: Merged(1, 1), bulky=bulky) for bulky in (True, False))
+        large, small = drive(together(fits))
+    assert small == (16, 16)
+    assert large.n_blocks == 16 >= 4 * large.most_on_a_worker
+    many = Blocks.of(np.broadcast_to(ROWS[0], (10**8, 8)))
+    assert [next(draw_sample(many, size, 0))[0].bulky for size in (10**6, 10**4)] == [True, False]
