@@ -185,7 +185,8 @@ def test_nights_of_nothing_but_noise_do_not_drift(blobs, write_store, job):
 
 @pytest.mark.parametrize("size", [300, 10_000])
 def test_a_mixture_moves_a_component_to_a_new_group(size, blobs, write_store, job, output):
-    centres = np.array([[0, 0], [20, 0], [40, 0], [70, 0]], float)
+    # Apart in both features: standardizing one of pure noise would leave a fresh start to luck.
+    centres = np.array([[0, 0], [20, 20], [40, 40], [70, 70]], float)
     wanted = job("standardize", {"use": "gmm", "n_components": 4}, nightly={}, results={"report": False})
     write_store(blobs(4 * size, size, size, centres=centres)[0], chunk_rows=5000)
     dclust.run(wanted)
