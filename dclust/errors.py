@@ -27,6 +27,10 @@ class InputChangedError(RuntimeError):
     """Rows in use were rewritten after the input was opened. Trying again later may well succeed."""
 
 
+class ClusterError(RuntimeError):
+    """The cluster cannot be reached, or cannot run the job."""
+
+
 def listed(names: Collection[object], most: int = 12) -> str:
     shown = ", ".join(str(name) for name, _ in zip(names, range(most), strict=False))
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown or "nothing"

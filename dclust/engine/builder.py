@@ -12,13 +12,17 @@ from dclust.engine.blocks import Aligned, Blocks, Stage, prepare
 from dclust.engine.context import Observer, active_client, current, local_threads
 from dclust.engine.holding import held, released_later
 from dclust.engine.merging import Span, fan_in, fold, shared_out, spans
+from dclust.engine.releases import on_release, this_release
 from dclust.engine.scheduling import Graph, compute, start
+from dclust.engine.waiting import worker_threads
 
 # A task costs milliseconds on a cluster, so it takes many blocks; the cap bounds what a failure loses.
 MAX_SPAN = 64
 # The scheduler sends each task its own copy of its arguments. Where the copies would come to more than
 # this, the argument is a node of the graph instead, which each worker fetches once.
 _COPIED_BYTES = 2**21
+# Tells our tasks from those of others on the same scheduler.
+KEY_MARK = "dclust_"
 
 
 def client_for(blocks: Blocks) -> Any:
@@ -36,16 +40,16 @@ class Builder:
         self.graph: Graph = {}
         self._lazy_inputs: set[Aligned] = set()
         # Fresh keys, or a cluster would serve last night's blocks.
-        self._token = uuid4().hex
+        self._token = KEY_MARK + uuid4().hex
 
     @cached_property
     def n_threads(self) -> int:
-        return max(1, sum(self.client.nthreads().values())) if self.client else local_threads()
+        return max(1, sum(worker_threads(self.client).values())) if self.client else local_threads()
 
     def add(self, name: str, function: Callable[..., Any], *arguments: Any, reads: bool = False) -> TaskRef:
         """A task that `reads` goes to whichever worker is free, not to the one that has its arguments."""
         key = (f"{name}-{self._token}", len(self.graph))
-        self.graph[key] = Task(key, function, *arguments, _data_producer=reads)
+        self.graph[key] = Task(key, on_release, this_release(), function, *arguments, _data_producer=reads)
         return TaskRef(key)
 
     def share(self, value: Any, n_tasks: int = 1) -> Any:

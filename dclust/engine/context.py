@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import psutil
 from dask import config
 from dask.system import CPU_COUNT
+
+from dclust.engine.machine import allowed_memory
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -31,7 +34,7 @@ class Observer:
         """Told of the current pass's finished tasks, as they finish and at intervals on a cluster."""
 
     def check(self) -> None:
-        """Called before every pass, those over in-memory samples included. Must be cheap."""
+        """Called before every pass, even over a sample, and while a cluster is awaited. Must be cheap."""
 
 
 class Reserve(NamedTuple):
@@ -49,6 +52,7 @@ class Context:
     memory_limit: int | None = None  # of this process when it does the work itself; workers know theirs
     observer: Observer = field(default_factory=Observer)
     reserve: Reserve = field(default_factory=Reserve)
+    wait: float = inf  # the seconds for which a cluster may be without a worker
 
 
 _DEFAULT = Context()
@@ -102,11 +106,13 @@ def local_threads() -> int:
 
 
 def resources(client: "Client | None") -> Resources:
-    workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client else []
+    from dclust.engine.waiting import worker_details  # which needs this module
+
+    workers = worker_details(client) if client else []
     if not workers:
         limit = current().memory_limit
         free = psutil.virtual_memory().available if limit is None else limit - PROCESS_BYTES
-        return Resources(1, local_threads(), max(0, free))
+        return Resources(1, local_threads(), max(0, min(free, allowed_memory() - PROCESS_BYTES)))
     limit = min(worker["memory_limit"] or psutil.virtual_memory().total // len(workers) for worker in workers)
     threads = min(worker["nthreads"] for worker in workers)
     return Resources(len(workers), threads, max(0, int(limit) - PROCESS_BYTES))

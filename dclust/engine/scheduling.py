@@ -1,39 +1,27 @@
 """Hands a graph to Dask: to the threaded scheduler, or to a cluster."""
 
-import asyncio
 import warnings
-from concurrent.futures import wait
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from dask import threaded
 
 from dclust.engine.context import Observer, local_threads
-from dclust.engine.threads import (
-    blas_threads,
-)
+from dclust.engine.threads import blas_threads
+from dclust.engine.waiting import gather
 
 if TYPE_CHECKING:
     from distributed import Client
 
 Graph = dict[Any, Any]
 
-_POLL_SECONDS = 0.25
-
 
 def compute(graph: Graph, keys: list[Any], client: "Client | None", observer: Observer) -> list[Any]:
     if client is None:
         return _compute_here(graph, keys, observer)
     futures = start(graph, keys, client)
-    # Waiting by timeouts that raise would leave cycles, which hold kept blocks until the collector runs.
-    results = asyncio.run_coroutine_threadsafe(
-        client.gather(futures, asynchronous=True), cast("Any", client.loop).asyncio_loop
-    )
     try:
-        while wait([results], _POLL_SECONDS).not_done:
-            observer.advance(sum(future.done() for future in futures), len(futures))
-        return list(results.result())
+        return gather(client, futures, observer)
     finally:
-        results.cancel()
         # A traceback would otherwise keep abandoned tasks alive on the cluster.
         for future in futures:
             future.release()

@@ -2,6 +2,7 @@
 
 import heapq
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -9,11 +10,12 @@ from dask.optimization import cull
 from dask.task_spec import TaskRef
 
 from dclust.engine.blocks import Blocks, Kept
-from dclust.engine.builder import Builder
+from dclust.engine.builder import KEY_MARK, Builder
 from dclust.engine.context import using
 from dclust.engine.holding import released_later
 from dclust.engine.merging import Span
 from dclust.engine.scheduling import Graph, start
+from dclust.engine.waiting import ask, worker_threads
 
 # Asking for the workers before every pass would be felt in brief ones.
 _LOOK_SECONDS = 1.0
@@ -33,7 +35,7 @@ def start_shares(builder: Builder, spans: list[Span], tasks: list[TaskRef]) -> d
     Left to the scheduler, a worker that is busy for a moment would get none, and another twice its share.
     """
     client, (graph, keys) = builder.client, builder.finished(tasks)
-    workers = set(client.nthreads())
+    workers = set(worker_threads(client))
     if workers and all(graph[key].data_producer for key in keys):
         futures = _start_on(graph, keys, _dealt_out(spans, workers), client)
     else:
@@ -51,9 +53,9 @@ def share_again(kept: Kept) -> None:
     if not isinstance(shares, _Shares) or monotonic() - shares.last_look < _LOOK_SECONDS:
         return
     shares.last_look = monotonic()
-    if (workers := set(client.nthreads())) <= shares.workers:
+    if (workers := set(worker_threads(client))) <= shares.workers:
         return
-    holders = client.who_has(list(shares.values()))
+    holders = ask(client, partial(client.who_has, list(shares.values())))
     if not all(holders.values()):  # some are still being read
         return
     shares.workers = workers
@@ -95,7 +97,7 @@ def _start_on(graph: Graph, keys: list[Any], places: list[str], client: Any) -> 
     """Futures for keys that each run on a given worker, as long as it is there."""
     from dclust.engine.unpinning import Unpinning
 
-    client.register_plugin(Unpinning())
+    ask(client, partial(client.register_plugin, Unpinning(KEY_MARK)))
     shares: dict[str, list[Any]] = {}
     for key, worker in zip(keys, places, strict=True):
         shares.setdefault(worker, []).append(key)

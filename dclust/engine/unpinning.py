@@ -11,7 +11,11 @@ class Unpinning(SchedulerPlugin):
     name = "dclust-unpinning"
     idempotent = True
 
+    def __init__(self, key_mark: str) -> None:
+        self.key_mark = key_mark
+
     def add_worker(self, scheduler: Any, worker: str, **_: Any) -> None:
-        scheduler.set_restrictions({task.key: () for task in scheduler.unrunnable if task.loose_restrictions})
+        ours = (task for task in scheduler.unrunnable if self.key_mark in str(task.key))
+        scheduler.set_restrictions({task.key: () for task in ours if task.loose_restrictions})
 
     remove_worker = add_worker

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,9 @@ from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
 
 from dclust.engine.context import PROCESS_BYTES, active_client, using
-from dclust.errors import InputError
+from dclust.engine.machine import allowed_memory
+from dclust.errors import ClusterError, InputError
 from dclust.service.cluster_checks import check_cluster
-from dclust.service.errors import ClusterError
 from dclust.service.process import PRELOAD
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 WAIT_SECONDS = 30.0
 MAX_WORKERS = 1024
 
+_CLOSING_SECONDS = 2
 _LEAST_BYTES = PROCESS_BYTES + 50 * 2**20
 # Each connection would keep its last 1,000 messages of up to 1 MB, with the models in them.
 _NO_DEBUG_LOGS: dict[str, Any] = {"distributed.admin.low-level-log-length": 0}
@@ -46,6 +47,7 @@ def _parse_memory(limit: str | int | None, n_processes: int = 1) -> int | None:
 def _worker_share(n_workers: int, memory_limit: str | int | None) -> tuple[int, int]:
     """The threads and the bytes of each local worker. This process, with the scheduler, has a share too."""
     total = _parse_memory(memory_limit, n_workers + 1) or psutil.virtual_memory().available
+    total = min(total, allowed_memory())
     driver_bytes = max(_LEAST_BYTES, min(2 * PROCESS_BYTES, total // (n_workers + 1)))
     return max(1, CPU_COUNT // n_workers), max(_LEAST_BYTES, (total - driver_bytes) // n_workers)
 
@@ -73,7 +75,7 @@ def computing(
                 )
             client = stack.enter_context(_connected(client, wait)) if isinstance(client, str) else client
             check_cluster(client, wait)
-        stack.enter_context(using(client=client, memory_limit=_parse_memory(memory_limit)))
+        stack.enter_context(using(client=client, memory_limit=_parse_memory(memory_limit), wait=wait))
         yield
 
 
@@ -106,7 +108,7 @@ def local_cluster(n_workers: int, memory_limit: str | int | None) -> "Iterator[C
             preload=[PRELOAD],
             silence_logs=logging.CRITICAL,
         ) as cluster,
-        Client(cluster, set_as_default=False, direct_to_workers=True) as client,
+        _closing(Client(cluster, set_as_default=False, direct_to_workers=True)) as client,
     ):
         yield client
 
@@ -135,5 +137,36 @@ def _connected(address: str, wait_seconds: float) -> "Iterator[Client]":
     except (OSError, RuntimeError) as error:
         reason = str(error.__cause__ or error).rpartition(">: ")[2]  # without the name of Dask's connector
         raise ClusterError(f"Cannot reach the scheduler at {address}: {reason}") from None
-    with client:
+    with _closing(client):
         yield client
+
+
+@contextmanager
+def computing_from_worker(wait: float) -> Iterator[None]:
+    """Run the passes inside on the cluster of the worker that calls this.
+
+    The worker's shared client asks other workers directly, and would wait for ever on a frozen one.
+    """
+    from distributed import Client, get_worker
+
+    worker = get_worker()
+    client = Client(
+        worker.scheduler.address,
+        security=worker.security,
+        name="worker",  # by this name, a client presents the worker's certificate
+        set_as_default=False,
+        direct_to_workers=False,
+    )
+    with _closing(client), using(client=client, wait=wait):
+        yield
+
+
+@contextmanager
+def _closing(client: "Client") -> "Iterator[Client]":
+    """Close a client at the end, without waiting for a frozen scheduler to take what is yet to be sent."""
+    try:
+        yield client
+    finally:
+        for _ in range(2):  # the second call goes on from where the first was stuck
+            with suppress(TimeoutError):
+                client.close(timeout=_CLOSING_SECONDS)

@@ -2,15 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
 from importlib import import_module
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from dclust.data.objects import objects_at
-from dclust.errors import InputError
-from dclust.service.errors import ClusterError
+from dclust.engine.waiting import ask, worker_threads
+from dclust.errors import ClusterError, InputError
 from dclust.service.folder import TEMPORARY, folder_at
 from dclust.service.output import RECORD
 
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 
 def check_cluster(client: "Client", wait_seconds: float) -> None:
     """Wait for a worker, and refuse a cluster whose software differs from this process's."""
-    if not client.nthreads():
+    if not worker_threads(client, wait_seconds):
         _wait_for_worker(client, wait_seconds)
     _require_same(client, "Python", "sys:hexversion", wait_seconds)
     _require_same(client, "dclust", "dclust:__version__", wait_seconds)
@@ -30,7 +29,7 @@ def _wait_for_worker(client: "Client", wait_seconds: float) -> None:
     deadline = time.monotonic() + wait_seconds
     demand = client.submit(int, pure=False)  # an adaptive cluster starts workers only for tasks
     try:
-        while not client.nthreads():
+        while not worker_threads(client, wait_seconds):
             if time.monotonic() > deadline:
                 raise ClusterError(
                     f"The cluster had no worker within {wait_seconds:g} s. Start one, or raise --wait."
@@ -43,7 +42,7 @@ def _wait_for_worker(client: "Client", wait_seconds: float) -> None:
 def _require_same(client: "Client", name: str, attribute: str, wait_seconds: float) -> None:
     """Asks for the version that is loaded, with a function that needs no dclust at the other end."""
 
-    async def ask() -> dict[str, Any]:
+    async def question() -> dict[str, Any]:
         workers = await client.run(resolve_name, attribute, on_error="return")
         try:
             scheduler = await client.run_on_scheduler(resolve_name, attribute)
@@ -57,7 +56,7 @@ def _require_same(client: "Client", name: str, attribute: str, wait_seconds: flo
         return f"{name} {found >> 24}.{found >> 16 & 255}" if isinstance(found, int) else f"{name} {found}"
 
     ours = release(resolve_name(attribute))
-    for machine, found in _answer(client, ask, wait_seconds).items():
+    for machine, found in ask(client, question, wait_seconds).items():
         if not isinstance(found, OSError) and release(found) != ours:  # that is a worker on its way out
             raise ClusterError(
                 f"The {machine} has {release(found)}, but this process has {ours}. Install that everywhere."
@@ -67,22 +66,15 @@ def _require_same(client: "Client", name: str, attribute: str, wait_seconds: flo
 def check_storage(client: "Client", store: str | None, run_location: str, wait_seconds: float) -> None:
     """Refuse workers that cannot read the input, or read and write the run's folder."""
 
-    async def ask() -> dict[str, str | None]:
+    async def question() -> dict[str, str | None]:
         return await client.run(_storage_fault, store, run_location, on_error="ignore")
 
-    for worker, fault in _answer(client, ask, wait_seconds).items():
+    for worker, fault in ask(client, question, wait_seconds).items():
         if fault is not None:
             raise ClusterError(
                 f"The worker {worker} {fault.rstrip('.')}. Every worker needs the input and the output at "
                 "the same paths or URLs, and credentials of its own."
             )
-
-
-def _answer(client: "Client", ask: Callable[[], Awaitable[Any]], wait_seconds: float) -> Any:
-    try:
-        return client.sync(ask, callback_timeout=wait_seconds)
-    except TimeoutError:
-        raise ClusterError(f"Some part of the cluster did not answer within {wait_seconds:g} s.") from None
 
 
 async def _storage_fault(store: str | None, run_location: str) -> str | None:

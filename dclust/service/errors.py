@@ -1,5 +1,7 @@
 """The ways in which a run stops short, other than a fault in the job or the input."""
 
+from dclust.errors import ClusterError
+
 
 class OutputBusyError(RuntimeError):
     """Another run holds the output."""
@@ -19,10 +21,6 @@ class RunTimeoutError(RuntimeError):
 
 class IncompleteResultError(RuntimeError):
     """Part of a result that was written is not there."""
-
-
-class ClusterError(RuntimeError):
-    """The cluster cannot be reached, or cannot run the job."""
 
 
 class ClusterLostError(ClusterError):
