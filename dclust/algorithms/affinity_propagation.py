@@ -18,6 +18,9 @@ from dclust.algorithms.message_passing import (
 )
 from dclust.algorithms.neighbours import pair_seconds
 from dclust.algorithms.parameters import Count, Range, Seed, given_array
+from dclust.algorithms.precomputed import (
+    require_similarities,
+)
 from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit
@@ -153,6 +156,7 @@ def _negative_squared_distances(rows: np.ndarray) -> tuple[np.ndarray, float]:
 
 def _given(matrix: np.ndarray) -> tuple[np.ndarray, float]:
     """The matrix times the square of a scale, which is returned too."""
+    require_similarities(matrix)
     scale = 2.0 ** -(int(np.frexp(_median(np.abs(matrix)))[1]) // 2)
     similarities = new_similarities(len(matrix), matrix.dtype)
     with np.errstate(over="ignore"):

@@ -8,8 +8,12 @@ import numpy as np
 from dclust.algorithms.demand import Demand
 from dclust.algorithms.gathered import Landmarks, Solution
 from dclust.algorithms.linkage import Linkage, link_distances, link_rows, linkage_demand
-from dclust.algorithms.metric_clusterer import MetricClusterer, symmetric_copy
+from dclust.algorithms.metric_clusterer import MetricClusterer
 from dclust.algorithms.parameters import Count, NonNegative, Seed
+from dclust.algorithms.precomputed import (
+    require_distances,
+    symmetric_copy,
+)
 from dclust.engine.blocks import Blocks
 from dclust.errors import InputError
 from dclust.kernels.forest import linkage_matrix, numbered, unite_pairs
@@ -89,7 +93,9 @@ class AgglomerativeClustering(MetricClusterer):
     def _solve(self, rows: np.ndarray, weights: np.ndarray | None, seed: int) -> Solution:
         sizes = np.ones(len(rows)) if weights is None else weights
         if self._is_precomputed():
-            firsts, seconds, heights = link_distances(symmetric_copy(rows, "distances"), sizes, self.linkage)
+            distances = symmetric_copy(rows, "distances")
+            require_distances(distances)
+            firsts, seconds, heights = link_distances(distances, sizes, self.linkage)
         else:
             firsts, seconds, heights = link_rows(self._in_space(rows), sizes, self.linkage, self._kind())
         if self.metric == "cosine":

@@ -6,13 +6,17 @@ from typing import Annotated, Literal
 
 import numpy as np
 
+from dclust.algorithms.dbscan_radius import MOST_TRIALS, steady_radius, uselessness, usual_radius
 from dclust.algorithms.demand import Demand
 from dclust.algorithms.density import MOST_CONNECTING_THREADS, Cores, cluster_matrix, cluster_rows
 from dclust.algorithms.gathered import Landmarks, Solution
-from dclust.algorithms.metric_clusterer import MetricClusterer, require_non_negative
-from dclust.algorithms.neighbours import pair_seconds
+from dclust.algorithms.metric_clusterer import MetricClusterer
+from dclust.algorithms.neighbours import NeighbourIndex, pair_seconds
 from dclust.algorithms.parameters import Count, Positive, Range, Seed
-from dclust.engine.block import Block, Output
+from dclust.algorithms.precomputed import (
+    require_distances,
+)
+from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.errors import InputError
 from dclust.kernels.density import Ball
@@ -29,6 +33,10 @@ Metric = Literal[
     "haversine",
     "precomputed",
 ]
+
+_NEARLY_ALL = 0.9
+_SAMPLED_ROWS = 1000
+_TRIAL_SECONDS = 30
 
 
 @dataclass(repr=False, eq=False)
@@ -102,20 +110,54 @@ class DBSCAN(MetricClusterer):
 
     def _solve(self, rows: np.ndarray, weights: np.ndarray | None, seed: int) -> Solution:
         if self._is_precomputed():
-            require_non_negative(rows, "distances")
-            labels, cores = cluster_matrix(rows, self.eps, self.min_samples)
-        else:
-            points = self._in_space(rows)
-            labels, cores = cluster_rows(points, weights, self._ball(points.shape[1]), self.min_samples)
-        if weights is None:
-            return Solution(labels, {"core_sample_indices_": cores}, kept=cores)
-        warnings: tuple[str, ...] = ()
-        if 2 * np.count_nonzero(np.bincount(labels + 1)[1:] == 1) > len(rows):
-            warnings = (
-                f"Most landmarks are more than eps={self.eps} from all the others, so each is a cluster "
-                "of its own. Raise n_landmarks or eps.",
-            )
-        return Solution(labels, {"core_sample_indices_": cores}, warnings)
+            require_distances(rows)
+        points = self._in_space(rows)
+        labels, cores = self._clustered(points, weights)
+        # Whoever chose eps may be after a few dense spots, or a few outliers.
+        fault = uselessness(labels, weights, _NEARLY_ALL if self.eps == DBSCAN.eps else 1.0)
+        if weights is not None and 2 * np.count_nonzero(np.bincount(labels + 1)[1:] == 1) > len(rows):
+            fault = "most landmarks are out of reach of all the others, so each is a cluster of its own"
+        warnings = (f"At eps={self.eps}, {fault}. {self._advice(points, weights)}",) if fault else ()
+        return Solution(labels, {"core_sample_indices_": cores}, warnings, cores if weights is None else None)
+
+    def _clustered(self, points: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        if self._is_precomputed():
+            return cluster_matrix(points, self.eps, self.min_samples)
+        return cluster_rows(points, weights, self._ball(points.shape[1]), self.min_samples)
+
+    def _advice(self, points: np.ndarray, weights: np.ndarray | None) -> str:
+        """Name an eps that suits the rows. It is tried on them, unless that would take long."""
+        n_rows = len(points) if weights is None else int(weights.sum())
+        if n_rows < self.min_samples:
+            return f"Lower min_samples={self.min_samples}, which is more than the rows ({n_rows:,})."
+        reaches = self._reaches(points, max(2, -(-self.min_samples * len(points) // n_rows)))
+        if not reaches.any():
+            return "Most rows have exact copies, so choose eps by the gaps between distinct rows."
+        reaches = reaches[reaches > 0]
+
+        def labels_at(eps: float) -> np.ndarray:
+            return replace(self, eps=eps)._clustered(points, weights)[0]
+
+        demand = self._demand(len(points), points.shape[1], points.dtype)
+        if MOST_TRIALS * (demand.serial_seconds + demand.threaded_seconds) > _TRIAL_SECONDS:
+            return f"The distances between neighbours suggest eps={usual_radius(reaches):g}."
+        eps = steady_radius(reaches, weights, labels_at) or usual_radius(reaches)
+        sizes = np.bincount(labels_at(eps) - NOISE, weights)
+        return (
+            f"The distances between neighbours suggest eps={eps:g}, which gives {len(sizes) - 1:,} "
+            f"cluster{'s' * (len(sizes) != 2)} and {sizes[0] / n_rows:.0%} noise."
+        )
+
+    def _reaches(self, points: np.ndarray, k: int) -> np.ndarray:
+        """For a sample of the points, the least eps that takes in `k` points, counting the point itself."""
+        k = min(k, len(points))
+        sample = points[np.random.default_rng(0).choice(len(points), min(len(points), _SAMPLED_ROWS), False)]
+        if self._is_precomputed():
+            return np.partition(sample, k - 1)[:, k - 1].clip(0)
+        reaches = NeighbourIndex(points, self._power()).query(sample, k).distances[:, -1]
+        if self.metric == "haversine":
+            return 2 * np.arcsin(np.minimum(reaches / 2, 1))
+        return reaches**2 / 2 if self.metric == "cosine" else reaches
 
     def _rule_in_space(self, points: np.ndarray, dtype: np.dtype) -> Output:
         if self.approximate_:

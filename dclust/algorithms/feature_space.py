@@ -5,6 +5,9 @@ from typing import Literal
 
 import numpy as np
 
+from dclust.algorithms.precomputed import (
+    has_zero_diagonal,
+)
 from dclust.engine.block import Block
 from dclust.engine.threads import blas_threads_for, on_strips, strips
 from dclust.errors import InputError
@@ -78,7 +81,7 @@ def given_kernel(matrix: np.ndarray) -> np.ndarray:
 
     if not issymmetric(matrix, atol=1e-5 * float(np.abs(matrix).max())):
         raise InputError("A precomputed kernel must be symmetric.")
-    if (least := matrix.diagonal().min()) < 0 or (matrix.any() and not matrix.diagonal().any()):
+    if (least := matrix.diagonal().min()) < 0 or (matrix.any() and has_zero_diagonal(matrix)):
         raise InputError(
             f"A precomputed kernel holds inner products, not distances; its diagonal has {least:g}."
         )

@@ -1,4 +1,4 @@
-"""Small-data clusterers that take a `metric`, and the checks on a precomputed matrix."""
+"""Small-data clusterers that take a `metric`."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,12 +10,10 @@ from dclust.algorithms.gathered_clusterer import GatheredClusterer
 from dclust.engine.block import NOISE, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit
-from dclust.errors import InputError
 from dclust.kernels.norms import has_direction, unit_rows
 
 POWERS = {"manhattan": 1.0, "cityblock": 1.0, "l1": 1.0, "chebyshev": np.inf}
 _ON_SPHERE = ("cosine", "haversine")  # where rows are searched for in float64
-_STRIP = 256
 
 
 class MetricClusterer(GatheredClusterer):
@@ -47,27 +45,3 @@ class MetricClusterer(GatheredClusterer):
 def _by_direction(rule: Output, block: Block) -> np.ndarray:
     labels = rule(block.with_rows(unit_rows(block.rows, np.float64)))
     return np.where(has_direction(block.rows), labels, NOISE)
-
-
-def symmetric_copy(matrix: np.ndarray, what: str) -> np.ndarray:
-    """In float64, with the upper triangle standing for both where they differ by rounding."""
-    require_non_negative(matrix, what)
-    copy = matrix.astype(np.float64)
-    tolerance = 1e-5 * float(matrix.max())
-    for start in range(0, len(copy), _STRIP):
-        strip = slice(start, start + _STRIP)
-        lower, upper = copy[strip, : strip.stop], copy[: strip.stop, strip].T
-        if (gaps := np.abs(lower - upper)).max() > tolerance:
-            row, column = np.unravel_index(gaps.argmax(), gaps.shape)
-            raise InputError(
-                f"Precomputed {what} must be symmetric, but [{start + row}, {column}] is "
-                f"{lower[row, column]:g} and [{column}, {start + row}] is {upper[row, column]:g}."
-            )
-        np.copyto(lower, upper, where=np.tri(len(lower), lower.shape[1], start - 1, bool))
-    return copy
-
-
-def require_non_negative(matrix: np.ndarray, what: str) -> None:
-    # One minus a cosine can come out just below zero.
-    if (least := matrix.min()) < -1e-6 * matrix.max():
-        raise InputError(f"Negative values in data: precomputed {what} cannot be negative; found {least:g}.")

@@ -50,7 +50,7 @@ class MiniBatchKMeans(BaseKMeans):
     init : "auto" (the local search of `KMeans`), "k-means++", "random" or an (n_clusters, features) array.
     n_init : starts compared on `init_size` rows; "auto" is 3 for "random" and 1 otherwise.
     batch_size : rows per step; by default 1024, or 8 per cluster if that is more.
-    max_iter : the most epochs, each as many steps as would cover all rows.
+    max_iter : the most epochs, which allow max_iter * rows // batch_size steps.
     tol : stop when a step moves the centres less than this share of the mean variance.
     max_no_improvement : stop after this many steps without a new low of the smoothed inertia.
     init_size : rows to seed from; by default three batches, or 32 per cluster if that is more.
@@ -93,8 +93,8 @@ class MiniBatchKMeans(BaseKMeans):
         size = _FIRST_ROUND_BATCHES * self._batch_rows
         sample, n_rows = yield from self._round(blocks, size, rng)
         learner = self._start(sample, n_rows, rng)
-        centres, steps_per_epoch = Centres(learner.points, blocks.dtype), -(-n_rows // self._batch_rows)
-        progress = Progress(self.max_no_improvement, steps_per_epoch)
+        centres, batch_rows = Centres(learner.points, blocks.dtype), min(self._batch_rows, n_rows)
+        progress = Progress(self.max_no_improvement, -(-n_rows // batch_rows))
         least_movement = self.tol and self.tol * float(sample.rows.var(axis=0, dtype=np.float64).mean())
         while True:
             for rows, weights in batches(sample, self._batch_rows, rng):
@@ -107,9 +107,9 @@ class MiniBatchKMeans(BaseKMeans):
                 movement = float(np.square(learner.points - centres.points).sum())
                 centres = centres.moved_to(learner.points)
                 stalled = progress.has_stalled(members.inertia / members.weights.sum())
-                self.converged_ = stalled or movement <= least_movement
-                if self.converged_ or learner.n_steps >= self.max_iter * steps_per_epoch:
-                    self.n_iter_ = -(-learner.n_steps // steps_per_epoch)
+                self.converged_ = stalled or (self.tol > 0 and movement <= least_movement)
+                if self.converged_ or learner.n_steps >= self.max_iter * n_rows // batch_rows:
+                    self.n_iter_ = -(-learner.n_steps * batch_rows // n_rows)
                     estimate = progress.smoothed * sample.weights.sum()
                     if last := (yield from self._finish(blocks, centres, learner, estimate)):
                         self._warn_of_empty_clusters(last)

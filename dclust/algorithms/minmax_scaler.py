@@ -10,6 +10,8 @@ from dclust.engine.blocks import Blocks
 from dclust.errors import InputError
 from dclust.kernels.affine import Scaling
 
+_DEVIATIONS_IN_RANGE = 8
+
 
 @dataclass(repr=False, eq=False)
 class MinMaxScaler(Scaler):
@@ -51,7 +53,7 @@ class MinMaxScaler(Scaler):
             moments.high,
             moments.high - moments.low,
         )
-        self.scale_ = (high - low) / moments.as_divisor(self.data_range_)
+        self.scale_ = (high - low) / moments.as_divisor(self.data_range_, _DEVIATIONS_IN_RANGE)
         self.min_ = low - self.data_min_ * self.scale_
         self.n_samples_seen_ = moments.count
 

@@ -20,6 +20,9 @@ _CHEAP_FEATURES = 32
 _CHEAP_PRODUCTS = 2**26
 # Squares beyond this, or below its inverse, come too near the limits of float32.
 FLOAT32_SQUARES = 1e24
+# scikit-learn allows a constant feature one rounding for each row. Without an upper limit, a billion rows
+# would make a constant of timestamps that span minutes.
+_ROUNDINGS = (2**7, 2**16)
 
 NO_WEIGHT = "Every complete row has weight zero; at least one weight must be non-zero."
 
@@ -49,9 +52,14 @@ class Moments:
         squares = self.scatter if self.scatter.ndim == 1 else self.scatter.diagonal()
         return np.maximum(squares, 0) / self.weight
 
-    def as_divisor(self, spreads: np.ndarray) -> np.ndarray:
-        """Each feature's spread, or 1 where that is no more than the rounding of its values."""
-        return np.where(spreads > 4 * np.finfo(float).eps * np.abs(self.mean), spreads, 1.0)
+    @property
+    def rounding(self) -> np.ndarray:
+        """The standard deviation up to which each feature counts as constant."""
+        return np.clip(self.count, *_ROUNDINGS) * np.finfo(float).eps * np.abs(self.mean)
+
+    def as_divisor(self, spreads: np.ndarray, deviations: float = 1) -> np.ndarray:
+        """Each feature's spread, which spans so many standard deviations, or 1 if the feature is constant."""
+        return np.where(spreads > deviations * self.rounding, spreads, 1.0)
 
     def merge(self, other: Self) -> Self:
         weight, step = self.weight + other.weight, other.mean - self.mean
@@ -71,15 +79,22 @@ class Moments:
         )
 
     def scaled(self, scaling: Scaling) -> Self:
-        """The moments that the rows would have after a scaling with positive factors that clips none."""
+        """The moments that the rows would have after a scaling with positive factors that clips none.
+
+        A constant feature loses its rounding, which a later step could not tell from data once it is centred.
+        """
+        is_rounding = (self.variance > 0) & (np.sqrt(self.variance) <= self.rounding)
+        factor = np.where(is_rounding, 0, scaling.factor)
 
         def moved(point: np.ndarray) -> np.ndarray:
-            return (point - scaling.centre) * scaling.factor + scaling.offset
+            return (
+                np.where(is_rounding, self.mean, point) - scaling.centre
+            ) * scaling.factor + scaling.offset
 
         return replace(
             self,
             mean=moved(self.mean),
-            scatter=(self.scatter * scaling.factor).T * scaling.factor,
+            scatter=(self.scatter * factor).T * factor,
             low=None if self.low is None else moved(self.low),
             high=None if self.high is None else moved(self.high),
         )

@@ -196,7 +196,8 @@ def _rounding_noise(moments: Moments, dtype: np.dtype) -> np.ndarray:
 
     It is reckoned feature by feature, so that one in small units is not taken for noise.
     """
-    of_rows = float(np.finfo(dtype).eps) ** 2 * (moments.mean**2 + moments.variance) * (moments.variance > 0)
+    of_type = float(np.finfo(dtype).eps) ** 2 * (moments.mean**2 + moments.variance)
+    of_rows = np.maximum(of_type, moments.rounding**2) * (moments.variance > 0)
     return moments.weight * (8 * moments.epsilon * moments.variance + of_rows)
 
 

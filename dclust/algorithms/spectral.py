@@ -11,9 +11,12 @@ from dclust.algorithms.eigenvectors import ROUNDING, Eigenpairs, block_width, le
 from dclust.algorithms.gathered import Landmarks, Solution
 from dclust.algorithms.gathered_clusterer import GatheredClusterer
 from dclust.algorithms.kmeans import KMeans
-from dclust.algorithms.metric_clusterer import symmetric_copy
 from dclust.algorithms.neighbours import pair_seconds, search_seconds
 from dclust.algorithms.parameters import ClusterCount, Count, Positive, Range, Seed
+from dclust.algorithms.precomputed import (
+    require_similarities,
+    symmetric_copy,
+)
 from dclust.engine.blocks import Blocks
 from dclust.errors import InputError, warnings_to
 from dclust.kernels.forest import numbered
@@ -107,6 +110,7 @@ class SpectralClustering(GatheredClusterer):
                 warnings.append(f"gamma={gamma:g} is so large that most rows have no affinity to any other.")
         else:
             graph = symmetric_copy(rows, "affinities")
+            require_similarities(graph)
             np.fill_diagonal(graph, 0)
 
         count = self._n_vectors()

@@ -14,6 +14,9 @@ from dclust.algorithms.demand import Demand
 from dclust.algorithms.gathered import GatheredTransformer, Landmarks, Solution
 from dclust.algorithms.neighbours import NeighbourIndex, Neighbours, nearest_neighbours, search_seconds
 from dclust.algorithms.parameters import Positive, Range, Seed, given_array
+from dclust.algorithms.precomputed import (
+    require_distances,
+)
 from dclust.algorithms.tsne_descent import EXPLORATION_ITERATIONS, Descent, Method, iteration_seconds
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
@@ -186,9 +189,8 @@ def _placed(index: NeighbourIndex, embedding: np.ndarray, cosine: bool, block: B
 
 
 def _nearest_given(distances: np.ndarray, k: int) -> Neighbours:
-    if distances.min() < 0:
-        raise InputError("TSNE: precomputed distances cannot be negative.")
-    others = distances.copy()
+    require_distances(distances)
+    others = distances.clip(0)
     np.fill_diagonal(others, np.inf)
     indices = others.argsort(axis=1, kind="stable")[:, :k].copy()
     return Neighbours(indices, np.take_along_axis(others, indices, axis=1).astype(np.float64))

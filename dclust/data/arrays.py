@@ -9,6 +9,7 @@ import numpy as np
 from dask import is_dask_collection
 
 from dclust.data.conventions import working_dtype
+from dclust.data.foreign import is_array_like, require_array_like
 from dclust.data.table import Table
 from dclust.data.usable import usable_table
 from dclust.engine.block import Block, Output
@@ -27,7 +28,9 @@ _INTERLEAVED_VALUES, _INTERLEAVED_FEATURES = 2**16, 4
 
 def is_in_memory(X: Any) -> bool:
     """Whether `X` is left to scikit-learn's validation, and gives NumPy output."""
-    return type(X) is np.ndarray or not (isinstance(X, Table) or _needs_opening(X) or is_dask_collection(X))
+    if type(X) is np.ndarray:
+        return True
+    return not (isinstance(X, Table) or _needs_opening(X) or is_dask_collection(X)) and is_array_like(X)
 
 
 def _needs_opening(X: Any) -> bool:
@@ -58,6 +61,7 @@ def table_of(X: Any) -> Table:
         if name == getattr(X, "name", "") and blocks is not None:
             return Table(blocks)
         return array_table(_checked_dask_array(X))
+    require_array_like(X, "X")
     from sklearn.utils import check_array
 
     return array_table(check_array(unmasked(X, "X"), ensure_all_finite=False))
@@ -123,6 +127,7 @@ def with_weights(table: Table, weights: Any) -> Table:
     if blocks.weighted:
         raise InputError("sample_weight was given for a table that has weights already; give only one.")
     if not is_dask_collection(weights):
+        require_array_like(weights, "sample_weight")
         weights = np.asarray(unmasked(weights, "sample_weight"), np.float64)
         if not weights.any():
             raise InputError("sample_weight is zero for every row; at least one weight must be non-zero.")

@@ -7,6 +7,7 @@ import numpy as np
 from dask import is_dask_collection
 
 from dclust.data.arrays import as_table
+from dclust.data.foreign import require_array_like
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.layout import Layout
@@ -58,6 +59,7 @@ def _as_array(labels: Any, name: str, dims: tuple[str, ...] = ()) -> Any:
 
         labels = da.asarray(labels) if is_dask_collection(labels) else _from_zarr(labels)
         return labels.copy().compute_chunk_sizes() if np.isnan(labels.shape).any() else labels
+    require_array_like(labels, name)
     if np.ma.is_masked(labels):
         raise InputError(f"{name} has masked values; fill them with -2 to leave those rows out.")
     array = np.asarray(labels)

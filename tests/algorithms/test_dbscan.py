@@ -113,7 +113,7 @@ def test_landmarks():
     model = DBSCAN(0.15, min_samples=50, n_landmarks=200, random_state=0).fit(rows)
     assert model.approximate_
     assert adjusted_rand_score(truth, model.labels_) > 0.99
-    with pytest.warns(DclustWarning, match="Raise n_landmarks or eps"):
+    with pytest.warns(DclustWarning, match="a cluster of its own"):
         DBSCAN(0.02, n_landmarks=30, random_state=0).fit(rows)
 
 
