@@ -61,6 +61,9 @@ def import_(
     truth: Annotated[str | None, Option(metavar="COLUMN", help="Known labels, for the array truth.")] = None,
     ids: Annotated[str | None, Option(metavar="COLUMN", help="Names of rows, for the array ids.")] = None,
     drop: Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave out; may be repeated.")] = None,
+    take: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Make a feature; may be repeated.")
+    ] = None,
     delimiter: Annotated[str | None, _csv_option(help="Between cells, such as ';' or tab.")] = None,
     decimal: Annotated[str | None, _csv_option(help="The decimal mark: '.' or ','.")] = None,
     thousands: Annotated[str | None, _csv_option(help="The mark that groups digits.")] = None,
@@ -72,7 +75,7 @@ def import_(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Convert a table to Zarr. Its columns of numbers become the array data.
+    """Convert a table to Zarr. Its measurements, or its embedding, become the array data.
 
     Example: dclust import seeds.csv seeds.zarr --truth variety
     """
@@ -80,15 +83,26 @@ def import_(
     from dclust.data.importing.source import Options
 
     options = Options(
-        truth, ids, drop, delimiter, decimal, thousands, missing, encoding, skip_rows, header, last_line
+        truth, ids, drop, delimiter, decimal, thousands, missing, encoding, skip_rows, header, last_line, take
     )
     source = import_file(file, store, options, force)
     if as_json:
-        facts = {"store": store, "shape": source.shape, "taken": source.taken, "left": source.left}
+        facts = {
+            "store": store,
+            "shape": source.shape,
+            "taken": source.taken,
+            "left": source.left,
+            "kept": source.kept,
+        }
         print(json.dumps(facts | {"truth": truth, "ids": ids, "notes": source.notes}))
         return
     lines = [f"Wrote {' x '.join(f'{size:,}' for size in source.shape)} values to the array data of {store}."]
     lines += [f"Took: {listed([repr(name) for name in source.taken], 50)}."] if source.taken else []
     lines += [f"Took {name!r} as {role}." for role, name in (("truth", truth), ("ids", ids)) if name]
     lines += [f"Left {name!r}: {reason}." for name, reason in source.left.items()]
+    if source.kept:
+        lines.append(
+            f"Kept beside data, as arrays: {listed([repr(name) for name in source.kept.values()], 50)}. "
+            "--take COLUMN makes a column of numbers a feature."
+        )
     show(lines + source.notes)

@@ -1,6 +1,6 @@
 """Parquet and .npy, whose types need no guessing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -12,11 +12,13 @@ from pyarrow import compute, parquet
 
 from dclust.data.conventions import working_dtype
 from dclust.data.creating import Batch
-from dclust.data.importing.source import Options, Source
+from dclust.data.importing.features import Serial, not_features
+from dclust.data.importing.source import Options, Source, array_names
 from dclust.engine.block import MISSING
 from dclust.errors import InputError
 
 _BATCH_VALUES = 2**21
+_EXTRA_VALUES = 16  # that a string counts for
 
 
 def npy_source(path: Path, options: Options) -> Source:
@@ -40,37 +42,74 @@ def npy_source(path: Path, options: Options) -> Source:
 
 
 def parquet_source(path: Path, options: Options) -> Source:
-    options.refuse_all_but(("truth", "ids", "drop"), "Parquet")
+    options.refuse_all_but(("truth", "ids", "drop", "take"), "Parquet")
     file = parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
     schema = file.schema_arrow
     if len(set(schema.names)) < len(schema.names):
         raise InputError(f"{path} has two columns of the same name; rename one.")
     roles = options.roles(schema.names)
     index = (schema.pandas_metadata or {}).get("index_columns", ())
-    widths, dtypes, names, left = {}, [], [], {}
+    widths, dtypes, left = {}, {}, {}
     for column in schema:
         is_list = pa.types.is_nested(column.type) and hasattr(column.type, "value_type")
-        kind = column.type.value_type if is_list else column.type
-        tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-        if roles.get(column.name) == "drop":
+        kind, role = column.type.value_type if is_list else column.type, roles.get(column.name)
+        if role == "drop":
             left[column.name] = "--drop"
-        elif column.name in roles:
+        elif role in ("truth", "ids"):
             if is_list:
-                raise InputError(f"--{roles[column.name]}: {column.name} holds lists, not one value a row.")
-        elif column.name in index:
+                raise InputError(f"--{role}: {column.name} holds lists, not one value a row.")
+        elif column.name in index and role is None:
             left[column.name] = "the index of the data frame"
-        elif not any(test(kind) for test in tests):
+        elif not _is_numeric(kind):
+            if role:
+                raise InputError(f"--take: {column.name} holds {column.type}, not numbers.")
             left[column.name] = f"holds {column.type}"
         else:
             widths[column.name] = _list_length(file, column.name) if is_list else None
-            names += (
-                [f"{column.name}[{i}]" for i in range(widths[column.name] or 0)] if is_list else [column.name]
+            dtypes[column.name] = np.dtype(
+                np.float64 if pa.types.is_decimal(kind) else kind.to_pandas_dtype()
             )
-            dtypes.append(np.dtype(np.float64 if pa.types.is_decimal(kind) else kind.to_pandas_dtype()))
-    dtype = np.result_type(np.float32, *map(working_dtype, dtypes))
-    extras = {role: name for name, role in roles.items() if role != "drop"}
+    scalars = [name for name, width in widths.items() if width is None and dtypes[name].kind != "b"]
+    left |= not_features(widths, _ids(file, scalars), options.take or ())
+    widths = {name: width for name, width in widths.items() if name not in left}
+    names: list[str] = []
+    for name, width in widths.items():
+        names += [name] if width is None else [f"{name}[{i}]" for i in range(width)]
+    dtype = np.result_type(np.float32, *(working_dtype(dtypes[name]) for name in widths))
+    readers = {name: _kept_reader(file, name) for name in left if name not in roles}
+    kept = array_names(name for name, reader in readers.items() if reader)
+    extras = {array: (name, readers[name]) for name, array in kept.items()}
+    extras |= {
+        role: (name, partial(_names, role=role)) for name, role in roles.items() if role in ("truth", "ids")
+    }
     batches = partial(_parquet_batches, file, widths, dtype, extras)
-    return Source((file.metadata.num_rows, len(names)), batches, names, list(widths), left)
+    return Source((file.metadata.num_rows, len(names)), batches, names, list(widths), left, kept=kept)
+
+
+def _is_numeric(kind: Any) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(test(kind) for test in tests)
+
+
+def _ids(file: Any, names: list[str]) -> list[str]:
+    serials = {name: Serial() for name in names}
+    for batch in file.iter_batches(max(1, _BATCH_VALUES // max(1, len(names))), columns=names):
+        for name, serial in serials.items():
+            serial.watch(_floats(batch[name]))
+        if all(serial.is_settled for serial in serials.values()):
+            break
+    return [name for name, serial in serials.items() if serial.is_id(name)]
+
+
+def _kept_reader(file: Any, name: str) -> Callable[[Any], np.ndarray] | None:
+    """What turns a column that is no feature into an array; None unless it has a plain value for each row."""
+    kind = file.schema_arrow.field(name).type
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if _is_numeric(kind):
+        is_exact = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+        is_exact = is_exact and not any(batch[name].null_count for batch in file.iter_batches(columns=[name]))
+        return partial(pa.Array.to_numpy, zero_copy_only=False) if is_exact else _floats
+    return _texts if kind in (pa.string(), pa.large_string()) or pa.types.is_temporal(kind) else None
 
 
 def _list_length(file: Any, name: str) -> int:
@@ -79,10 +118,12 @@ def _list_length(file: Any, name: str) -> int:
 
 
 def _parquet_batches(file: Any, widths: dict[str, Any], dtype: np.dtype, extras: Any) -> Iterator[Batch]:
-    step = max(1, _BATCH_VALUES // sum(width or 1 for width in widths.values()))
-    for batch in file.iter_batches(step, columns=[*widths, *extras.values()]):
+    step = max(
+        1, _BATCH_VALUES // (sum(width or 1 for width in widths.values()) + _EXTRA_VALUES * len(extras))
+    )
+    for batch in file.iter_batches(step, columns=[*widths, *(name for name, _ in extras.values())]):
         data = np.hstack([_numbers(batch[name], name, width, dtype) for name, width in widths.items()])
-        yield {"data": data} | {role: _names(batch[name], role) for role, name in extras.items()}
+        yield {"data": data} | {array: read(batch[name]) for array, (name, read) in extras.items()}
 
 
 def _numbers(column: Any, name: str, width: int | None, dtype: np.dtype) -> np.ndarray:
@@ -105,4 +146,12 @@ def _names(column: Any, role: str) -> np.ndarray:
         return (column.fill_null(0) if unsigned else column.cast(pa.int64()).fill_null(MISSING)).to_numpy()
     if pa.types.is_floating(column.type):
         return column.to_numpy(zero_copy_only=False)
+    return _texts(column)
+
+
+def _floats(column: Any) -> np.ndarray:
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _texts(column: Any) -> np.ndarray:
     return column.cast(pa.string()).fill_null("").to_numpy(zero_copy_only=False)

@@ -4,11 +4,11 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from pyarrow import compute, csv
 
 from dclust.data.creating import Batch
 from dclust.data.importing.dialect import ANY_NUMBER, BLANKS, PLAIN_NUMBER, SPACES, Dialect, unpadded
+from dclust.data.importing.features import Serial
 from dclust.data.importing.source import Options
 from dclust.engine.block import MISSING
 from dclust.errors import InputError
@@ -24,6 +25,8 @@ _BLOCK_BYTES = 2**21
 # Each column of a block costs the same however short it is, so wide files get larger blocks.
 _LINES_PER_BLOCK, _LARGEST_BLOCK_BYTES = 512, 2**26
 _NO_TEXT = pa.scalar(None, pa.string())
+
+Form = Literal["text", "integers", "floats"]
 
 
 @dataclass
@@ -36,7 +39,8 @@ class Tally:
     total: float = 0.0
     all_integers: bool = True
     n_empty: int = 0  # as text; counted only for truth and ids
-    counts_rows: bool = True  # 0, 1, 2 or 1, 2, 3 and so on
+    is_padded: bool = False  # with zeros, as a code may be
+    serial: Serial = field(default_factory=Serial)
 
 
 @dataclass(frozen=True)
@@ -144,7 +148,7 @@ class TextFile:
         declared = compute.is_in(column, pa.array(self.options.missing or (), pa.string()))
         return compute.if_else(declared, "", column).to_numpy(zero_copy_only=False)
 
-    def tally(self, tally: Tally, lines: np.ndarray, column: Any, n_before: int) -> None:
+    def tally(self, tally: Tally, lines: np.ndarray, column: Any) -> None:
         plain = self.spelled_plainly(column)
         try:
             values = self.numbers(plain)
@@ -163,9 +167,9 @@ class TextFile:
         with np.errstate(all="ignore"):
             tally.total += float(known.sum())
         tally.all_integers &= bool((known == np.round(known)).all() and (abs(known) < 2**53).all())
-        tally.counts_rows &= bool(
-            np.isin(values - np.arange(len(values)) - n_before, (0, 1)).all() and (np.diff(values) == 1).all()
-        )
+        tally.serial.watch(values)
+        if tally.all_integers and compute.any(compute.starts_with(column, "0")).as_py():
+            tally.is_padded |= compute.any(compute.match_substring_regex(column, r"^0\d")).as_py()
 
     def _check_quotes(self, lines: np.ndarray, column: Any) -> None:
         """A quote that is never closed swallows the rows after it, and no reader can tell."""
@@ -177,18 +181,21 @@ class TextFile:
         if (at := compute.index(both, True).as_py()) >= 0:
             raise InputError(f"Line {lines[at]} of {self.path} opens a quote that runs over the next rows.")
 
-    def converted(self, taken: list[int], extras: dict[str, tuple[int, bool]]) -> Iterator[Batch]:
+    def converted(self, taken: list[int], extras: dict[str, tuple[int, Form]]) -> Iterator[Batch]:
+        """The columns `taken` as `data`, and each of the `extras` as an array of its own."""
         for lines, columns in self.batches():
             data = np.empty((len(taken), len(lines)))
             for plane, number in zip(data, taken, strict=True):
                 plane[:] = self.numbers(self.spelled_plainly(columns[number]))
             batch = {"data": data.T}
-            for role, (number, as_integers) in extras.items():
-                if as_integers:
-                    values = self.numbers(self.spelled_plainly(columns[number]))
-                    batch[role] = np.nan_to_num(values, nan=MISSING).astype(np.int64)
-                else:
-                    batch[role] = self.texts(columns[number])
+            for name, (number, form) in extras.items():
+                if form == "text":
+                    batch[name] = self.texts(columns[number])
+                    continue
+                values = self.numbers(self.spelled_plainly(columns[number]))
+                batch[name] = (
+                    values if form == "floats" else np.nan_to_num(values, nan=MISSING).astype(np.int64)
+                )
             yield batch
 
 

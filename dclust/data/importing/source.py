@@ -1,11 +1,14 @@
 """What every kind of file gives the importer."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 
 from dclust.data.creating import Batch
 from dclust.errors import InputError, listed
+
+_LONGEST_NAME = 60
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Options:
     skip_rows: int | None = None
     header: bool | None = None
     last_line: int | None = None
+    take: Sequence[str] | None = None
 
     def refuse_all_but(self, honoured: Sequence[str], kind: str) -> None:
         for option in fields(self):
@@ -32,6 +36,7 @@ class Options:
     def roles(self, names: Sequence[str]) -> dict[str, str]:
         """The columns that the user has named, each with its option."""
         named = [("truth", self.truth), ("ids", self.ids), *(("drop", name) for name in self.drop or ())]
+        named += [("take", name) for name in self.take or ()]
         roles: dict[str, str] = {}
         for option, name in named:
             if name is not None and name not in names:
@@ -52,3 +57,16 @@ class Source:
     taken: list[str] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)  # each column with the reason
     notes: list[str] = field(default_factory=list)
+    kept: dict[str, str] = field(default_factory=dict)  # the columns left but stored, each with its array
+
+
+def array_names(columns: Iterable[str]) -> dict[str, str]:
+    """A name for each column's array that any file system takes, and that the store has no other use for."""
+    names, used = {}, {"data", "truth", "ids", "row", "feature", "zarr.json"}
+    for column in columns:
+        name = re.sub(r"[^\w .()-]+", "_", column)[:_LONGEST_NAME].strip("_. ") or "column"
+        while name.casefold() in used:
+            name += "_"
+        names[column] = name
+        used.add(name.casefold())
+    return names

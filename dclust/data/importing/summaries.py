@@ -89,7 +89,7 @@ class Summaries:
 
     def _measured(self) -> Iterator[_Column]:
         for tally, cells in zip(self._tallies, self._cells, strict=True):
-            if tally.n_filled and not tally.fault and not tally.counts_rows:
+            if tally.n_filled and not tally.fault and not tally.serial.counts_rows():
                 plain = self._file.spelled_plainly(pa.array(cells, pa.string()))
                 yield _Column(tally, plain.to_pylist(), self._file.numbers(plain))
 
