@@ -21,7 +21,7 @@ def feature_fields(catalogue: Catalogue, spec: InputSpec) -> list[Field]:
     if names is None:
         taken = {spec.truth, spec.ids, spec.weights, *spec.where}
         names = [name for name in catalogue.data_names() if name not in taken]
-        if "data" in names and set(names) <= {"data", "truth", "ids"}:  # as `import` and `example` write
+        if is_imported(catalogue, names):
             names = ["data"]
         if len(names) > 1:
             raise InputError(
@@ -47,6 +47,12 @@ def feature_fields(catalogue: Catalogue, spec: InputSpec) -> list[Field]:
                 "before any scale_factor or add_offset."
             )
     return [replace(field, attrs=with_masks(field.attrs, field.array.dtype, nodata)) for field in fields]
+
+
+def is_imported(catalogue: Catalogue, names: list[str]) -> bool:
+    """Whether these arrays are `data` and the columns beside it, as `import` and `example` write them."""
+    others = (name for name in names if name not in ("data", "truth", "ids"))
+    return "data" in names and all(catalogue.field(name, "array").dims == ("row",) for name in others)
 
 
 def common_sizes(features: list[Field]) -> dict[str, int]:

@@ -21,6 +21,7 @@ from dclust.data.choosing import (
 from dclust.data.conventions import is_time, working_dtype
 from dclust.data.describing import describe, feature_names, grid_of, identity
 from dclust.data.fields import Field
+from dclust.data.foreign import require_array_like
 from dclust.data.messages import validated
 from dclust.data.reader import Reader
 from dclust.data.selection import select, single_positions
@@ -61,10 +62,11 @@ def bare_table(source: Any) -> Table:
 def catalogue_of(source: Any) -> Catalogue:
     if isinstance(source, str | os.PathLike):
         return StoreCatalogue(resolve(source))
-    if hasattr(source, "coords"):
+    if hasattr(source, "coords") and hasattr(source, "dims"):
         return XarrayCatalogue(source)
     if hasattr(getattr(source, "store", None), "root"):  # a Zarr array or group in a directory
         return StoreCatalogue(resolve(source.path, source.store.root))
+    require_array_like(source, "The table's source")
     if not hasattr(source, "ndim"):
         raise InputError(f"A table is made from a path, a URL or an array, not a {type(source).__name__}.")
     import xarray

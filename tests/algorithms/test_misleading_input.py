@@ -1,4 +1,4 @@
-"""Input that would give a useless answer without a word: rounding, inverted matrices, a radius in other units."""
+"""Input that invites a useless answer: rounding, inverted matrices, a radius in other units."""
 
 import re
 
@@ -15,6 +15,7 @@ from dclust import DBSCAN, DclustWarning, InputError
 from dclust.algorithms.affine import fit_together
 from dclust.data.arrays import as_table
 from dclust.engine.driver import drive
+from dclust.metrics import silhouette_score
 
 ROWS, TRUTH = datasets.make_blobs(150, centers=[[0, 9], [9, 0], [9, 9]], cluster_std=0.6, random_state=0)
 DISTANCES = cdist(ROWS, ROWS)
@@ -150,6 +151,6 @@ class Annotated:
 )
 def test_what_is_no_dense_array_is_refused_with_what_to_pass(X, remedy):
     fitted = dclust.KMeans(3).fit(ROWS)
-    for call in (fitted.fit, fitted.predict, lambda X: dclust.metrics.silhouette_score(X, TRUTH)):
+    for call in (fitted.fit, fitted.predict, dclust.open_table, lambda X: silhouette_score(X, TRUTH)):
         with pytest.raises(InputError, match=remedy):
             call(X)

@@ -1,4 +1,4 @@
-"""Which of a table's columns of numbers are its features. Ids are not, nor is what accompanies an embedding."""
+"""Which columns of numbers are features. Ids are not, nor is what accompanies an embedding."""
 
 import re
 from collections import defaultdict

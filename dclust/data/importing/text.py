@@ -14,7 +14,6 @@ from dclust.data.importing.source import Options, Source, array_names
 from dclust.data.importing.summaries import Summaries
 from dclust.errors import InputError
 
-
 _LIST = re.compile(rf"[\[({{]\s*(({PLAIN_NUMBER})[,\s]+){{{EMBEDDING_WIDTH - 1}}}")
 
 
