@@ -10,19 +10,17 @@ from typing import Any
 import numpy as np
 
 from dclust.data.catalogue import StoreCatalogue
+from dclust.data.choosing import is_imported
 from dclust.data.fields import Field
 from dclust.data.opening import open_table
+from dclust.data.proposed_masks import conditions, is_ancillary, is_ancillary_name
+from dclust.data.proposed_steps import proposed_steps, sample
 from dclust.data.storage import Location, resolve
 from dclust.errors import InputError, listed
 
 _BANDS = re.compile(r"(?i)c|bands?|channels?|wavelengths?|features?|variables?|components?|dims?|embedding.*")
 _SPACE = re.compile(r"(?i)[xyz]|r?lat(itude)?|r?lon(gitude)?|easting|northing")
-_NOT_MEASURED = re.compile(r"(?i)(.*[_/])?(flags?|mask|qa|qc|quality|scl|weights?|area|bnds|bounds)(_.*)?")
 _ROLES = {"truth": ("truth", "labels", "label", "classes", "class", "target"), "ids": ("ids", "id")}
-_CLUSTERS = 8
-_COMPONENTS = 50
-_EMBEDDING_WIDTH = 64
-_SAMPLED_SIDE = 512
 _INSPECTED_SHARDS = 256
 
 
@@ -111,6 +109,9 @@ def _job(
             notes.append(
                 f"To compare the clusters with known labels, set truth to one of: {listed(classes)}."
             )
+    elif "data" in by_name and is_imported(catalogue, [field.name for field in data]):
+        chosen = [by_name["data"]]
+        features = _feature_dims(chosen)
     else:
         chosen = _measurements(catalogue, usable, notes)
         features = _feature_dims(chosen)
@@ -118,18 +119,28 @@ def _job(
     keys: dict[str, Any] = {"array": names if len(names) > 1 else names[0], "features": features}
     if catalogue.names == [""]:
         del keys["array"]
-    rows = {dim: size for dim, size in chosen[0].sizes.items() if dim not in features}
+    feature_dims = [chosen[0].dims[dim] if isinstance(dim, int) else dim for dim in features]
+    rows = {dim: size for dim, size in chosen[0].sizes.items() if dim not in feature_dims}
     for role, usual in _ROLES.items():
         for other in data:
             fits = other.sizes == rows or (other.shape == tuple(rows.values()) and not other.named)
             if other.name in usual and other.name not in names and fits:
                 keys.setdefault(role, other.name)
-    keys |= _about_fill(chosen, notes)
-    n_rows, n_features = open_table(catalogue.title, **keys).shape
+    if select := _measured_bands(catalogue, chosen[0], feature_dims):
+        keys["select"] = select
+    masks = [field for field in usable if field not in chosen and len(rows) > 1 and is_ancillary(field)]
+    if where := conditions(masks, rows, notes):
+        keys["where"] = where
+    keys |= _about_fill([*chosen, *(by_name[name] for name in where)], notes)
+    table = open_table(catalogue.title, **keys)
+    n_rows, n_features = table.shape
+    steps = proposed_steps(
+        chosen, feature_dims, table.feature_names or (), table.shape, catalogue.is_anndata, notes
+    )
     name = re.sub(r"(\.ome|\.zarr|\.zip)+$", "", posixpath.basename(catalogue.title))
     job = {
         "input": {"store": catalogue.title, **keys},
-        "step": _steps(catalogue, chosen[0], n_rows, n_features),
+        "step": steps,
     }
     notes.append(
         f"This job clusters {n_rows:,} rows of {n_features:,} features. Its n_clusters is only a start."
@@ -149,8 +160,7 @@ def _measurements(catalogue: StoreCatalogue, usable: list[Field], notes: list[st
 
     def is_measured(field: Field) -> bool:
         is_role = any(field.name in usual for usual in _ROLES.values())
-        is_flags = any(key.startswith("flag_") for key in field.attrs)
-        return not (is_role or is_flags or _NOT_MEASURED.fullmatch(field.name))
+        return not (is_role or is_ancillary(field))
 
     candidates = [f for f in usable if f.name in levels] or list(filter(is_measured, usable)) or usable
     largest = max(candidates, key=_size)
@@ -158,19 +168,22 @@ def _measurements(catalogue: StoreCatalogue, usable: list[Field], notes: list[st
     alike = [f for f in candidates if f.sizes == largest.sizes and posixpath.dirname(f.name) == folder]
     if not largest.named or len(alike) == 1:
         return [largest]
-    present = [_present_share(field) for field in alike]
+    present = [np.isfinite(values).sum() / max(1, values.size) for values in map(sample, alike)]
     chosen = [field for field, share in zip(alike, present, strict=True) if 2 * share >= np.median(present)]
     if gappy := [field.name for field in alike if field not in chosen]:
         notes.append(f"Left out for their gaps, since a row needs every feature: {listed(gappy)}.")
     return chosen
 
 
-def _present_share(field: Field) -> float:
-    """In a window at the middle of the last two dimensions."""
-    sides = [1] * (len(field.dims) - 2) + [_SAMPLED_SIDE] * min(2, len(field.dims))
-    starts = [max(0, (size - side) // 2) for size, side in zip(field.shape, sides, strict=True)]
-    window = {dim: slice(at, at + side) for dim, at, side in zip(field.dims, starts, sides, strict=True)}
-    return float(np.isfinite(field.values(window)).mean())
+def _measured_bands(catalogue: StoreCatalogue, field: Field, dims: list[str]) -> dict[str, list[str]]:
+    """The `select` that leaves out the masks among an image's bands."""
+    select = {}
+    for dim, coordinate in catalogue.coordinates(field).items():
+        if dim in dims and coordinate.kind == "text" and len(field.dims) > 2:
+            bands = coordinate.values().tolist()
+            if 0 < len(measured := [band for band in bands if not is_ancillary_name(band)]) < len(bands):
+                select[dim] = measured
+    return select
 
 
 def _feature_dims(chosen: list[Field]) -> list[Any]:
@@ -208,23 +221,13 @@ def _about_fill(chosen: list[Field], notes: list[str]) -> dict[str, Any]:
     return keys
 
 
-def _steps(catalogue: StoreCatalogue, first: Field, n_rows: int, n_features: int) -> list[dict[str, Any]]:
-    kmeans: dict[str, Any] = {"use": "kmeans", "n_clusters": max(1, min(_CLUSTERS, n_rows // 2))}
-    pca = [{"use": "pca", "n_components": _COMPONENTS}] if min(n_rows, n_features) > 2 * _COMPONENTS else []
-    if catalogue.is_anndata:
-        counts = [{"use": "log", "offset": 1}] if first.array.dtype.kind in "iu" else []
-        return [kmeans] if first.name == "obsm/X_pca" else [*counts, *pca, kmeans]
-    if "embed" in first.name.lower():
-        return [kmeans | {"metric": "cosine"}]
-    # Many columns of one array are pixels, spectra or embeddings, which share a unit.
-    return [kmeans] if n_features >= _EMBEDDING_WIDTH else [{"use": "standardize"}, kmeans]
-
-
 def _one_line(text: str) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def _toml(value: Any) -> str:
     """JSON's strings, numbers and lists are TOML's too, once what cannot be printed is escaped."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + " }"
     text = json.dumps(value, ensure_ascii=False)
     return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
