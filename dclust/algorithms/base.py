@@ -27,6 +27,7 @@ from dclust.data.arrays import (
     unmasked,
     with_weights,
 )
+from dclust.data.losses import judging_losses
 from dclust.data.table import Table
 from dclust.data.usable import table_for_model
 from dclust.engine.block import Output
@@ -106,7 +107,7 @@ class Estimator(BaseEstimator):
         cost = self.cost(blocks.layout.n_rows, blocks.n_features, blocks.dtype)
         with using(reserve=cost.reserve):
             blocks = keep(blocks) if cost.passes > 1 else blocks
-            drive(self.fitting(blocks))
+            drive(judging_losses(self.fitting(blocks), blocks))
         return blocks
 
     def _training_table(self, X: Any, sample_weight: Any = None) -> Table:

@@ -20,6 +20,7 @@ from dclust.algorithms.k_candidates import (
 )
 from dclust.algorithms.k_rules import best_gap, elbows, gaps, uniform_references, with_neighbours
 from dclust.algorithms.parameters import generator
+from dclust.data.losses import judging_losses
 from dclust.engine.blocks import Blocks
 from dclust.engine.context import using
 from dclust.engine.driver import drive
@@ -72,7 +73,7 @@ def choose_k(
     cost = choice_cost(estimator, ks, criterion, blocks.layout.n_rows, blocks.n_features, blocks.dtype)
     with using(reserve=cost.reserve):
         blocks = keep(blocks)
-        choice = drive(choosing(estimator, blocks, ks, criterion))
+        choice = drive(judging_losses(choosing(estimator, blocks, ks, criterion), blocks))
     vars(choice.best_estimator).update({name: v for name, v in vars(reader).items() if name.endswith("_")})
     choice.best_estimator._label_training_rows(blocks)
     return choice

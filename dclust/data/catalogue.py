@@ -2,10 +2,13 @@
 
 import json
 import posixpath
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property
+from html import unescape
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,7 @@ from dclust.data.encoding import Encoding
 from dclust.data.fields import Field
 from dclust.data.objects import objects_at
 from dclust.data.sparse import SparseRows
+from dclust.data.validity import Limits, valid_limits
 from dclust.errors import InputError, listed
 
 Node = dict[str, Any]  # Zarr 3 metadata, or Zarr 2's with the same `node_type` and `attributes`
@@ -23,12 +27,30 @@ Node = dict[str, Any]  # Zarr 3 metadata, or Zarr 2's with the same `node_type` 
 # AnnData keeps each of these as a group, but they stand for one array.
 _COMPOSITES = ("categorical", "csc_matrix", "csr_matrix", "nullable-boolean", "nullable-integer")
 _TEXT = "nullable-string-array"
+_WRITTEN_BY_GDAL = ("_CRS", "COLOR_INTERPRETATION", "AREA_OR_POINT")
+# A fill value of this size, such as 255, -9999 or 1e20, was chosen to be unlike any measurement.
+_UNLIKE_DATA = 99
+
+
+def geo_attributes(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Those with which GDAL and GeoZarr place a raster."""
+    found = {key: value for key, value in attrs.items() if str(key).startswith(("_CRS", "proj:", "spatial:"))}
+    entries = attrs.get("zarr_conventions", ()) if found else ()
+    entries = [entry for entry in entries if re.search("proj|spatial", str(entry.get("name")))]
+    return found | ({"zarr_conventions": entries} if entries else {})
+
+
+def _folders(path: str) -> list[str]:
+    """The groups that hold an array, the nearest first."""
+    parts = path.split("/")
+    return ["/".join(parts[:end]) for end in reversed(range(len(parts)))]
 
 
 class Catalogue:
     title: str
     names: list[str]
     is_anndata: bool = False
+    stacked: Mapping[str, list[str]] = MappingProxyType({})  # the levels of each MultiIndex
 
     def find(self, name: str) -> Field | None:
         raise NotImplementedError
@@ -39,6 +61,17 @@ class Catalogue:
     def data_names(self) -> list[str]:
         """The arrays that are not coordinates of another."""
         raise NotImplementedError
+
+    def georeference(self, field: Field) -> dict[str, Any]:
+        """The `geo_attributes` of an array, with those that it inherits."""
+        raise NotImplementedError
+
+    def overview_source(self, field: Field) -> Field | None:
+        """The finer array of which this is an overview."""
+        return None
+
+    def limits(self, field: Field) -> Limits | None:
+        return valid_limits(field.name, field.attrs, field.array.dtype)
 
     def field(self, name: str, key: str) -> Field:
         """The array that a key of `[input]` names."""
@@ -79,7 +112,7 @@ class StoreCatalogue(Catalogue):
         serving = set()
         for name in self.names:
             named = [*self._axes(name, 0), *self._referenced(name), str(self.attributes(name).get("bounds"))]
-            serving |= {posixpath.join(posixpath.dirname(name), other) for other in named}
+            serving |= {posixpath.join(folder, other) for other in named for folder in _folders(name)}
         return [name for name in self.names if name not in serving or not name]
 
     def find(self, name: str) -> Field | None:
@@ -112,16 +145,51 @@ class StoreCatalogue(Catalogue):
 
     def coordinates(self, field: Field) -> dict[str, Field]:
         found = {}
-        folder = posixpath.dirname(field.name)
         for name in [*field.axes, *self._referenced(field.name)] if field.named else []:
             coordinate = self._index_of(name) or self._channels(field, name)
-            for path in (posixpath.join(folder, name), name):
+            for path in (posixpath.join(folder, name) for folder in _folders(field.name)):
                 coordinate = coordinate or (self.find(path) if path != field.name else None)
             if coordinate is not None and name in field.axes and len(coordinate.axes) == 1:
                 coordinate = replace(coordinate, axes=(name,))
             if coordinate is not None and set(coordinate.axes) <= set(field.axes):
                 found[posixpath.basename(name)] = coordinate
         return found
+
+    def georeference(self, field: Field) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for attrs in [
+            *map(self.attributes, reversed(_folders(field.name))),
+            self._level(field)[1],
+            field.attrs,
+        ]:
+            own = geo_attributes(attrs)
+            if any(key.startswith("proj:") for key in own):  # one system replaces another as a whole
+                found = {key: value for key, value in found.items() if not key.startswith("proj:")}
+            found |= own
+        if not found and "COLOR_INTERPRETATION" in field.attrs and "grid_mapping" not in field.attrs:
+            # GDAL keeps the system of an array with several bands in a file of its own.
+            text = bytes(self.objects.read("pam.aux.xml")[0] or b"").decode(errors="replace")
+            name = rf'<Array name="[^"]*/{re.escape(field.name)}(?: [^"]*)?">'
+            if system := re.search(rf"{name}(?:(?!</Array>).)*?<SRS[^>]*>(.*?)</SRS>", text, re.DOTALL):
+                return {"_CRS": {"wkt": unescape(system[1])}}
+        return found
+
+    def overview_source(self, field: Field) -> Field | None:
+        folder, level = self._level(field)
+        if "derived_from" not in level:
+            return None
+        source = posixpath.join(folder, level["derived_from"])
+        found = self.find(source) or self.find(posixpath.join(source, posixpath.basename(field.name)))
+        return found if found and sum(found.shape) > sum(field.shape) else None
+
+    def _level(self, field: Field) -> tuple[str, dict[str, Any]]:
+        """The group of the GeoZarr pyramid that holds an array, and the array's entry in its layout."""
+        for folder in _folders(field.name):
+            pyramid = self.attributes(folder).get("multiscales")
+            for level in pyramid.get("layout", ()) if isinstance(pyramid, dict) else ():
+                if f"{field.name}/".startswith(posixpath.join(folder, str(level.get("asset")), "")):
+                    return folder, level
+        return "", {}
 
     def _document(self, path: str, name: str) -> Node | None:
         key = posixpath.join(path, name)
@@ -184,7 +252,9 @@ class StoreCatalogue(Catalogue):
         return tuple(str(name or f"dim_{n}") for n, name in enumerate(names)) if names and any(names) else ()
 
     def ome(self, folder: str) -> dict[str, Any]:
-        return self.attributes(folder).get("ome", self.attributes(folder))
+        """OME's attributes of a group. GeoZarr has `multiscales` too, but not as a list."""
+        attrs = self.attributes(folder).get("ome", self.attributes(folder))
+        return attrs if isinstance(attrs.get("multiscales", []), list) else {}
 
     def _referenced(self, path: str) -> list[str]:
         attrs, group = self.attributes(path), self.attributes(posixpath.dirname(path))
@@ -205,15 +275,25 @@ class StoreCatalogue(Catalogue):
         return Field(dim, (dim,), np.array(labels, object)) if usable else None
 
     def _fill_is_mask(self, path: str, fill: Any) -> bool:
-        """In Zarr 2, xarray keeps `_FillValue` as the fill value. But zero is also Zarr's default."""
-        attrs, declared = self.attributes(path), (self.node(path) or {}).get("fill_value") is not None
-        if not (declared and "_ARRAY_DIMENSIONS" in attrs and isinstance(fill, np.number)):
+        """Whether the fill value means missing. GDAL keeps nodata there, and in Zarr 2 so does xarray."""
+        node, attrs = self.node(path) or {}, self.attributes(path)
+        is_named = "_ARRAY_DIMENSIONS" in attrs or any(node.get("dimension_names") or ())
+        if not (is_named and node.get("fill_value") is not None and isinstance(fill, np.number)):
             return False
-        if fill != 0 or any(key in attrs for key in MASKS):
+        has_masks = any(key in attrs for key in MASKS)
+        if "_ARRAY_DIMENSIONS" in attrs and (fill != 0 or has_masks):
             return bool(fill != 0)
-        # A writer that gave the coordinates no fill value, or NaN, does not put zero by default.
+        if fill != fill or "_FillValue" in attrs:
+            return False
         names = (*self._axes(path, 0), *self._referenced(path))
-        others = (self.node(posixpath.join(posixpath.dirname(path), name)) for name in names)
-        fills = [node.get("fill_value") for node in others if node is not None]
+        others = list(filter(None, (self.node(posixpath.join(posixpath.dirname(path), n)) for n in names)))
+        if "_ARRAY_DIMENSIONS" not in attrs:
+            # GDAL gives a fill value only for nodata. xarray may copy its attributes, but adds its own.
+            is_gdals = any(key in attrs for key in _WRITTEN_BY_GDAL) or "spatial:transform_type" in attrs
+            is_gdals &= any(other.get("fill_value") == "NaN" for other in others)
+            is_gdals &= not any("_FillValue" in (other.get("attributes") or {}) for other in others)
+            return is_gdals or bool(np.isreal(fill) and not 0 <= fill < _UNLIKE_DATA)
+        # Zero is also Zarr's default, but not that of a writer that gave the coordinates none, or NaN.
+        fills = [other.get("fill_value") for other in others]
         is_packed = "scale_factor" in attrs or "add_offset" in attrs
         return is_packed or (0 not in fills and (None in fills or "NaN" in fills))

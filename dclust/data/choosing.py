@@ -9,17 +9,17 @@ import numpy as np
 
 from dclust.data.catalogue import Catalogue
 from dclust.data.chunks import Absence
-from dclust.data.conventions import missing_values, with_masks
+from dclust.data.conventions import default_fill, missing_values, with_masks
 from dclust.data.fields import Field
-from dclust.data.selection import dimension
+from dclust.data.selection import dimension, mask_names
 from dclust.data.spec import InputSpec
-from dclust.errors import InputError, listed, warn
+from dclust.errors import InputError, listed
 
 
 def feature_fields(catalogue: Catalogue, spec: InputSpec) -> list[Field]:
     names = [spec.array] if isinstance(spec.array, str) else spec.array
     if names is None:
-        taken = {spec.truth, spec.ids, spec.weights, *spec.where}
+        taken = {spec.truth, spec.ids, spec.weights, *spec.where, *mask_names(spec).values()}
         names = [name for name in catalogue.data_names() if name not in taken]
         if is_imported(catalogue, names):
             names = ["data"]
@@ -46,7 +46,12 @@ def feature_fields(catalogue: Catalogue, spec: InputSpec) -> list[Field]:
                 f"nodata: {value} cannot be stored as {listed(dtypes)}. Give the value as it is stored, "
                 "before any scale_factor or add_offset."
             )
-    return [replace(field, attrs=with_masks(field.attrs, field.array.dtype, nodata)) for field in fields]
+    return [_with_gaps(field, nodata) for field in fields]
+
+
+def _with_gaps(field: Field, nodata: list[float]) -> Field:
+    dtype = field.array.dtype
+    return replace(field, attrs=with_masks(field.attrs, dtype, [*nodata, *default_fill(field.attrs, dtype)]))
 
 
 def is_imported(catalogue: Catalogue, names: list[str]) -> bool:
@@ -102,15 +107,3 @@ def absence(field: Field, spec: InputSpec) -> Absence:
     if field.categories is not None:
         return "fill" if spec.absent_chunks else None
     return "fill" if field.means_missing(fill) else spec.absent_chunks
-
-
-def coordinates(catalogue: Catalogue, features: list[Field], sizes: Mapping[str, int]) -> dict[str, Field]:
-    coords = {}
-    for field in features:
-        for name, coord in catalogue.coordinates(field).items():
-            if coord.sizes.items() <= sizes.items():
-                can_have_gaps = name not in sizes and coord.array.dtype.itemsize < 8
-                coords[name] = coord if can_have_gaps else coord.exact()
-            else:
-                warn(f"Left out the coordinate {coord.name} {coord.sizes}, which does not fit {dict(sizes)}.")
-    return coords

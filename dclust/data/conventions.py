@@ -4,6 +4,7 @@ import base64
 import struct
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from math import copysign
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,10 @@ Attributes = Mapping[str, Any]
 MASKS = ("_FillValue", "missing_value", "nodata")
 TIME_CODING = ("units", "calendar", "dtype")
 PACKING = ("scale_factor", "add_offset", "_Unsigned")
+# What netCDF leaves in floats that were never written. Both float32 and float64 hold it exactly.
+NETCDF_FILL = 9.969209968386869e36
+_EXTREMES = (float(np.finfo(np.float32).max), float(np.finfo(np.float64).max), NETCDF_FILL)
+_PRINTED_ROUNDING = 4e-3  # enough for 3.4e38 and for 9.97e36
 # Packed values stay in float32 while its rounding is this many times finer than their step.
 _SPARE_PRECISION = 32
 
@@ -37,11 +42,35 @@ def missing_values(attrs: Attributes, dtype: np.dtype, extra: Iterable[float] = 
     found = []
     for value in [*map(_number, listed), *extra]:
         if dtype.kind == "f":
-            with np.errstate(over="ignore"):
-                found += [dtype.type(value)] if np.isfinite(dtype.type(value)) else []
+            with np.errstate(over="ignore", under="ignore"):
+                found += filter(np.isfinite, map(dtype.type, _unrounded(value)))
         elif np.iinfo(dtype).min <= value <= np.iinfo(dtype).max and value == int(value):
             found.append(dtype.type(value))
     return list(dict.fromkeys(found))
+
+
+def _unrounded(value: float) -> list[float]:
+    """A declared float, and what a writer may have stored for it.
+
+    That is its float32, or the extreme of a type of which it is a rounding, in full or in six digits.
+    """
+    near = [e for e in _EXTREMES if abs(min(abs(value), _EXTREMES[1]) / e - 1) < _PRINTED_ROUNDING]
+    extremes = [copysign(form, value) for extreme in near for form in (extreme, float(f"{extreme:g}"))]
+    return [value, float(np.float32(value)) or value, *extremes]
+
+
+def default_fill(attrs: Attributes, dtype: np.dtype) -> list[float]:
+    """netCDF's fill for signed integers that follow CF and declare no other, and for packed floats.
+
+    Unpacked floats are searched for it as they are for NaN. For the other types it is a usual value.
+    """
+    if dtype.kind == "f":
+        return [NETCDF_FILL] if is_packed(attrs) else []
+    follows_cf = any(key in attrs for key in ("scale_factor", "add_offset", "units", "standard_name"))
+    is_signed = dtype.kind == "i" and dtype.itemsize > 1 and "_Unsigned" not in attrs
+    if not (follows_cf and is_signed) or "missing_value" in attrs:
+        return []
+    return [np.iinfo(dtype).min + (2 if dtype.itemsize == 8 else 1)]
 
 
 def _number(value: Any) -> float:
@@ -104,6 +133,12 @@ def decode(values: np.ndarray, attrs: Attributes, times: bool = False) -> np.nda
             return xarray.conventions.decode_cf_variable("", variable).values
     except (ValueError, OverflowError):
         return decode(values, attrs)  # such as months since a date, which stay numbers
+
+
+def is_unreadable_time(values: np.ndarray, attrs: Attributes) -> bool:
+    """Whether xarray would take these numbers for dates and fail, as for months since a date."""
+    coding = {key: attrs[key] for key in TIME_CODING if key in attrs}
+    return "since" in str(attrs.get("units")) and decode(values, coding, times=True).dtype.kind not in "MO"
 
 
 def decode_into(values: np.ndarray, attrs: Attributes, out: np.ndarray) -> None:

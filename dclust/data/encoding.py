@@ -124,6 +124,8 @@ class Encoding:
     @classmethod
     def of(cls, document: dict[str, Any], name: str) -> Self:
         """Raises `InputError` for an array that cannot be read, or not safely."""
+        from numcodecs.errors import UnknownCodecError
+
         codecs = json.dumps([document.get(key) for key in ("codecs", "compressor", "filters")])
         if "pickle" in codecs.lower():
             raise InputError(f"{name} uses the pickle codec, which can run any code. Rewrite it without.")
@@ -131,6 +133,11 @@ class Encoding:
             raise InputError(f"{name} has chunks of differing sizes. Rewrite it with regular chunks.")
         try:
             return cls._parse(json.dumps(document))
+        except UnknownCodecError as error:
+            raise InputError(
+                f"{name} needs the codec {error.codec_id}, which is not installed. Install the package that "
+                "provides it on every machine, or rewrite the array with Zstandard or Blosc."
+            ) from None
         except Exception as error:  # Zarr and its codecs raise all kinds for metadata that they do not know
             raise InputError(f"Zarr cannot read the metadata of {name}: {str(error)[:200]}") from None
 
@@ -138,6 +145,9 @@ class Encoding:
     @lru_cache(256)
     def _parse(cls, text: str) -> Self:
         document = json.loads(text)
+        _check_installed([document.get(key) for key in ("codecs", "compressor", "filters")])
+        if document["zarr_format"] == 3 and document.get("fill_value") is None:  # GDAL's, for no nodata
+            document["fill_value"] = {"bool": False, "string": ""}.get(str(document["data_type"]), 0)
         array = _zarr_array(document)
         stored = np.dtype(object) if array.dtype.kind == "T" else array.dtype
         dtype = stored.newbyteorder("=")
@@ -157,6 +167,28 @@ class Encoding:
     @property
     def chunk_shape(self) -> tuple[int, ...]:
         return self.codec.shape
+
+
+def _check_installed(codecs: Any) -> None:
+    """Raise for a codec that is absent. Zarr would find some only as it decodes a chunk."""
+    from numcodecs.errors import UnknownCodecError
+    from numcodecs.registry import codec_registry, entries
+    from zarr.registry import get_codec_class
+
+    if isinstance(codecs, list):
+        for codec in codecs:
+            _check_installed(codec)
+    elif isinstance(codecs, dict):
+        name = str(codecs.get("id", codecs.get("name")))
+        if "id" in codecs or name.startswith("numcodecs."):
+            if name.removeprefix("numcodecs.") not in {*codec_registry, *entries}:
+                raise UnknownCodecError(name)
+            return
+        try:
+            get_codec_class(name)
+        except KeyError:
+            raise UnknownCodecError(name) from None
+        _check_installed(codecs.get("configuration", {}).get("codecs"))
 
 
 @contextmanager

@@ -9,9 +9,11 @@ import numpy as np
 
 from dclust.data.chunks import Absence, StoredArray
 from dclust.data.conventions import decode, decode_into, is_coded, is_packed
-from dclust.data.picks import Pick, as_index, touched
+from dclust.data.picks import UNMATCHED, Pick, as_index, as_pick, touched
 from dclust.data.sparse import SparseRows
+from dclust.data.validity import Limits
 from dclust.engine.layout import Layout
+from dclust.errors import InputError
 
 Region = Mapping[str, slice]
 
@@ -28,6 +30,7 @@ class Field:
     categories: np.ndarray | None = None  # what the values stand for, if they are codes
     picks: Mapping[str, Pick] = field(default_factory=dict)
     dropped: frozenset[str] = frozenset()  # axes of which one position was picked, and that are no more
+    valid: Limits | None = None  # a reader takes decoded values outside these as missing
 
     @property
     def is_stored(self) -> bool:
@@ -84,7 +87,17 @@ class Field:
         return next((dim for dim in dims if self.chunk_size(dim) > 1), dims[0])
 
     def picked(self, picks: Mapping[str, Pick], dropped: Collection[str]) -> Self:
-        return replace(self, picks={a: picks[a] for a in self.axes if a in picks}, dropped=frozenset(dropped))
+        """Some of the positions that are picked already."""
+        chosen = {axis: picks[axis] for axis in self.axes if axis in picks}
+        for axis, order in self.picks.items():
+            positions = np.asarray(order)[as_index(picks.get(axis, range(len(order))))]
+            if n_unmatched := np.count_nonzero(positions == UNMATCHED):
+                raise InputError(
+                    f"{self.name} has coordinates of its own, which lack {n_unmatched:,} of the table's "
+                    f"{len(positions):,} along {axis}. Put the arrays on one grid, or select what they share."
+                )
+            chosen[axis] = as_pick(positions)
+        return replace(self, picks=chosen, dropped=frozenset(dropped))
 
     def watched(self, growing: Collection[str], absence: Absence) -> Self:
         if not self.is_stored:

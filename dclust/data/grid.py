@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dclust.data.conventions import MASKS, PACKING, TIME_CODING, is_time
+from dclust.data.conventions import MASKS, PACKING, TIME_CODING, is_packed, is_time, is_unreadable_time
 from dclust.data.fields import Field
+from dclust.data.validity import VALID
 
 # These name arrays that a result does not have.
 _REFERENCES = ("bounds", "climatology", "coordinates", "grid_mapping")
@@ -20,6 +21,14 @@ class Grid:
     coords: dict[str, Field] = field(default_factory=dict)
     grid_mapping: str | None = None
     ids: str | None = None  # which of the coordinates names the rows
+    stacked: dict[str, list[str]] = field(default_factory=dict)  # the levels of each MultiIndex
+    raster_dims: tuple[str, ...] = ()  # y and x; see `dclust.data.placing`
+    raster_attributes: dict[str, Any] = field(default_factory=dict)
+
+    def placement(self, dims: Collection[str]) -> dict[str, Any]:
+        """The attributes that put an array with these dimensions on the map."""
+        mapping = {"grid_mapping": self.grid_mapping} if self.grid_mapping else {}
+        return mapping | (self.raster_attributes if set(self.raster_dims) <= set(dims) else {})
 
     def coords_on(self, dims: Collection[str]) -> dict[str, Field]:
         return {name: coord for name, coord in self.coords.items() if set(coord.dims) <= set(dims)}
@@ -42,4 +51,12 @@ class Grid:
 
 def own_attributes(coord: Field) -> dict[str, Any]:
     """Those that still hold for the decoded values, on their own."""
-    return {key: value for key, value in coord.attrs.items() if key not in MASKS + PACKING + _REFERENCES}
+    stale = MASKS + PACKING + _REFERENCES + (VALID if is_packed(coord.attrs) else ())
+    return {key: value for key, value in coord.attrs.items() if key not in stale}
+
+
+def readable_attributes(values: np.ndarray, attrs: dict[str, Any]) -> dict[str, Any]:
+    """Attributes with which xarray opens these values. Units that would stop it become `time_units`."""
+    if not is_unreadable_time(values, attrs):
+        return attrs
+    return {"time_units" if key == "units" else key: value for key, value in attrs.items()}

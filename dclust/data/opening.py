@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from dask import is_dask_collection
 
+from dclust.data.aligning import Frame
 from dclust.data.catalogue import Catalogue, StoreCatalogue
 from dclust.data.choosing import (
     absence,
     common_sizes,
-    coordinates,
     feature_dimensions,
     feature_fields,
     on_rows,
@@ -23,8 +23,9 @@ from dclust.data.describing import describe, feature_names, grid_of, identity
 from dclust.data.fields import Field
 from dclust.data.foreign import require_array_like
 from dclust.data.messages import validated
+from dclust.data.placing import placed
 from dclust.data.reader import Reader
-from dclust.data.selection import select, single_positions
+from dclust.data.selection import checked, dimension, mask_names, select, single_positions
 from dclust.data.spec import InputSpec
 from dclust.data.storage import resolve
 from dclust.data.table import Table
@@ -82,11 +83,22 @@ def catalogue_of(source: Any) -> Catalogue:
 
 
 def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Table:
-    features = feature_fields(catalogue, spec)
+    frame, features = Frame(catalogue), feature_fields(catalogue, spec)
+    for number in sorted(range(len(features)), key=lambda number: -len(features[number].axes)):
+        features[number] = frame.added(features[number])
+    main = max(features, key=lambda field: len(field.axes))
     sizes = common_sizes(features)
     feature_dims = feature_dimensions(spec, features[0], list(sizes))
-    coords = coordinates(catalogue, features, sizes)
-    picks = select(spec, sizes, coords)
+    coords = dict(frame.coords)
+
+    def along(name: str, key: str, dims: Mapping[str, int]) -> Field:
+        return on_rows(frame.aligned(catalogue.field(name, key), key), key, dims, features[0])
+
+    masks = {}
+    for name, mask in mask_names(spec).items():
+        dim = dimension(name, list(sizes), "iselect")
+        masks[name] = along(mask, f"iselect.{name}", {dim: sizes[dim]}).picked({}, ())
+    picks = select(spec, sizes, coords, masks)
     dropped = {dim for dim in single_positions(spec, list(sizes)) if len(picks[dim]) == 1} - {*feature_dims}
     stored_rows = {dim: size for dim, size in sizes.items() if dim not in feature_dims}
     rows = {dim: len(picks.get(dim, range(size))) for dim, size in stored_rows.items() if dim not in dropped}
@@ -98,15 +110,26 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
         """An absent chunk is a question only in an array that decides the clusters."""
         return field.picked(picks, dropped).watched(growing, absence(field, spec) if decisive else "fill")
 
+    def limited(field: Field) -> Field:
+        return (
+            replace(field, valid=catalogue.limits(field))
+            if field.is_numeric and not spec.valid_range
+            else field
+        )
+
     conditions = {f"where {name}": condition for name, condition in spec.where.items()}
     named = {"truth": spec.truth, "ids": spec.ids, "weights": spec.weights}
     columns = {}
     for key, name in (named | dict(zip(conditions, spec.where, strict=True))).items():
         if name is not None:
-            field = on_rows(catalogue.field(name, key), key, stored_rows, features[0])
-            columns[key] = in_use(field.exact() if key == "ids" else field, key not in ("truth", "ids"))
+            field = along(name, key, stored_rows)
+            if key in conditions:
+                conditions[key] = checked(conditions[key], catalogue.field(name, key))
+            is_coordinate = any(field.name == coord.name for coord in coords.values())
+            field = field.exact() if key == "ids" else field if is_coordinate else limited(field)
+            columns[key] = in_use(field, key not in ("truth", "ids"))
     ids = columns.pop("ids", None)  # a coordinate of the result, which no pass needs
-    features = [in_use(field, True) for field in features]
+    features = [in_use(limited(field), True) for field in features]
     for name, coord in coords.items():
         needed = name in (*feature_dims, *picks) or prod(coord.shape) <= _LOADED_COORDINATE
         coords[name] = coord.picked(picks, dropped).loaded() if needed else in_use(coord, False)
@@ -115,21 +138,33 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
     dtype = np.result_type(*(working_dtype(field.array.dtype, field.attrs) for field in features))
     layout = _layout(features, rows, sum(widths) * dtype.itemsize)
     whole = Reader(
-        layout, tuple(rows), feature_dims, widths, dtype, tuple(features), columns, conditions, bare
+        layout,
+        tuple(rows),
+        feature_dims,
+        widths,
+        dtype,
+        tuple(features),
+        columns,
+        conditions,
+        bare,
+        spec.incomplete_rows == "drop",
     )
     reader, inputs = whole.detached()
     in_store = isinstance(catalogue, StoreCatalogue)
     in_memory = not in_store and not any(map(is_dask_collection, inputs))
     several = isinstance(spec.array, list)
     blocks = Blocks.from_reader(reader, layout, sum(widths), dtype, inputs, "weights" in columns, in_memory)
-    grid = grid_of(whole, coords, several, catalogue.is_anndata, ids)
+    grid = placed(
+        grid_of(whole, coords, several, catalogue.is_anndata, ids), catalogue, main, frame.coords, picks
+    )
+    limits = "".join(str(field.valid or "") for field in whole.fields)
     return Table(
         replace(blocks, column_bytes=8 * ("truth" in columns)),
         feature_names(whole, coords, several),
-        grid,
+        replace(grid, stacked=dict(catalogue.stacked)),
         reader,
         describe(catalogue.title, whole, spec, sizes, coords),
-        identity=identity(whole, spec, grid.coords) if in_store else None,
+        identity=identity(whole, spec, grid.coords) + limits if in_store else None,
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 # A range always has a step of one. An array holds no position twice.
 Pick = range | np.ndarray
+UNMATCHED = -1  # in an array that is aligned with another, for a coordinate that it lacks
 
 
 def as_pick(positions: np.ndarray) -> Pick:

@@ -8,17 +8,20 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dclust.data.conventions import is_coded
+from dclust.data.conventions import NETCDF_FILL, is_coded
 from dclust.data.fields import Field, arranged
+from dclust.data.longitudes import is_longitude
 from dclust.data.selection import satisfies
 from dclust.data.spec import Condition
+from dclust.data.unwritten import leave_out_unwritten
+from dclust.data.validity import mask_invalid
 from dclust.engine.block import MISSING, Block
 from dclust.engine.context import local_threads
 from dclust.engine.layout import Layout
 from dclust.engine.threads import on_threads
 from dclust.errors import InputError
-from dclust.kernels.finite import all_finite
-from dclust.kernels.interleave import interleave, mark_finite_rows
+from dclust.kernels.finite import all_below, mark_complete_rows
+from dclust.kernels.interleave import interleave
 
 Cut = tuple[slice, ...]
 
@@ -44,7 +47,9 @@ class Reader:
     columns: dict[str, Field]  # truth, weights, and "where NAME" for each condition
     conditions: dict[str, Condition]
     bare: bool  # missing values are refused instead of left out
+    drops_most_rows: bool  # the user accepts that gaps cost most of the rows
     kept: np.ndarray | None = None  # the features in use, in their order; None for all
+    new_from: tuple[tuple[int, int], ...] = ()  # row axes that have grown, each with its first new position
 
     @cached_property
     def fields(self) -> list[Field]:
@@ -53,7 +58,7 @@ class Reader:
     @cached_property
     def _integers(self) -> type | None:
         """The type of features that are all small integers, none of which can be missing."""
-        plain = all(f.is_stored and not is_coded(f.attrs) for f in self.features)
+        plain = all(f.is_stored and not is_coded(f.attrs) and f.valid is None for f in self.features)
         if not plain or any(part.absence == "missing" for f in self.features for part in f.array.parts):
             return None
         dtype = np.result_type(*(field.array.dtype for field in self.features))
@@ -62,6 +67,11 @@ class Reader:
     @property
     def can_leave_rows_out(self) -> bool:
         return not self.bare and (self._integers is None or bool(self.columns.keys() - {"truth"}))
+
+    @property
+    def has_losses_to_judge(self) -> bool:
+        can_be_partial = self._integers is None and sum(self.widths) > 1 and not self.drops_most_rows
+        return not self.bare and (can_be_partial or any(field.valid for field in self.fields))
 
     def detached(self) -> tuple[Self, list[Any]]:
         """The reader without its NumPy and Dask arrays, and those arrays with the row dimensions first."""
@@ -78,34 +88,45 @@ class Reader:
         return replace(self, features=tuple(map(without_array, self.features)), columns=columns), inputs
 
     def __call__(self, index: int, *pieces: np.ndarray) -> Block:
-        rows, columns, wanted = self._read(self.layout.region(index), iter(pieces))
-        weights = columns.pop("weights", None)
-        if self._integers is None and not all_finite(rows.reshape(-1)):
-            if self.bare:
+        rows, columns, wanted, n_invalid = self._read(self.layout.region(index), iter(pieces))
+        weights, n_partial = columns.pop("weights", None), 0
+        gap = self.dtype.type(NETCDF_FILL)
+        if self._integers is None and not all_below(rows.reshape(-1), gap):
+            complete, empty = np.empty((2, len(rows)), bool)
+            mark_complete_rows(rows, gap, complete, empty)
+            if self.bare and not complete.all():
                 raise InputError(
                     "Input X contains NaN or infinity, or values that it declares missing. "
                     "Open it with dclust.open_table to leave such rows out."
                 )
-            finite = np.empty(len(rows), bool)
-            mark_finite_rows(rows, finite)
-            wanted = finite if wanted is None else wanted & finite
-        block = Block(self.layout, index, rows, weights, None, columns)
+            partial = ~(complete | empty)
+            n_partial = int(np.count_nonzero(partial if wanted is None else partial & wanted))
+            wanted = complete if wanted is None else wanted & complete
+        n_complete = len(rows) if wanted is None else np.count_nonzero(wanted)
+        losses = np.array([n_complete, n_partial, *n_invalid])
+        block = Block(self.layout, index, rows, weights, None, columns, losses=losses)
         return block if wanted is None else block.where(wanted)
 
     def census(self, cut: Cut, pieces: Sequence[np.ndarray]) -> Census:
-        rows, _, wanted = self._read(cut, iter(pieces))
-        missing = ~np.isfinite(rows if wanted is None else rows[wanted])
+        # Only a whole block shows where the new rows end.
+        rows, _, wanted, _ = replace(self, new_from=())._read(cut, iter(pieces))
+        rows = rows if wanted is None else rows[wanted]
+        missing = ~np.isfinite(rows) | (rows == NETCDF_FILL)
         n_complete = len(missing) - np.count_nonzero(missing.any(axis=1))
         return Census(len(missing), int(n_complete), missing.sum(axis=0))
 
     def _order(self, field: Field) -> tuple[str, ...]:
         return self.row_dims + tuple(dim for dim in self.feature_dims if dim in field.dims)
 
-    def _read(self, cut: Cut, pieces: Iterator[np.ndarray]) -> tuple[np.ndarray, dict[str, Any], Any]:
-        """Every row of a region, its columns, and which rows are wanted (None for all)."""
+    def _read(
+        self, cut: Cut, pieces: Iterator[np.ndarray]
+    ) -> tuple[np.ndarray, dict[str, Any], Any, list[int]]:
+        """A region's rows, its columns, the wanted rows (None for all), and each field's invalid count."""
         region = dict(zip(self.row_dims, cut, strict=True))
         shape = tuple(part.stop - part.start for part in cut)
-        rows = self._rows(region, shape, pieces)
+        rows, n_invalid = self._rows(region, shape, pieces)
+        if self.new_from:
+            leave_out_unwritten(self, cut, rows)
         columns, wanted = {}, []
         for name, field in self.columns.items():
             if not field.is_stored:
@@ -118,25 +139,37 @@ class Reader:
                 values = arranged(
                     np.where(values < 0, MISSING, values) if coded else values, field.dims, self.row_dims
                 )
+            values, count = _without_gaps(field, values)
+            n_invalid.append(count)
             if name in self.conditions:
-                wanted.append(
-                    np.broadcast_to(satisfies(values, self.conditions[name], field.name), shape).ravel()
+                passed = satisfies(
+                    values,
+                    self.conditions[name],
+                    field.name,
+                    values.dtype.kind in "iuf" and is_longitude(field),
                 )
+                wanted.append(np.broadcast_to(passed, shape).ravel())
             else:
                 columns[name] = np.broadcast_to(_as_column(name, field, values), shape).flatten()
         if "weights" in columns:
             wanted.append(~np.isnan(columns["weights"]))
-        return rows, columns, np.logical_and.reduce(wanted) if wanted else None
+        return rows, columns, np.logical_and.reduce(wanted) if wanted else None, n_invalid
 
-    def _rows(self, region: dict[str, slice], shape: tuple[int, ...], pieces: Iterator[Any]) -> np.ndarray:
+    def _rows(
+        self, region: dict[str, slice], shape: tuple[int, ...], pieces: Iterator[Any]
+    ) -> tuple[np.ndarray, list[int]]:
+        """The rows of a region, and how many values of each array lie outside its valid range."""
         n_rows, n_features = prod(shape), sum(self.widths)
         # Chunks that span the rows make too few blocks to keep every thread busy, so a block takes several.
         is_large = self.layout.block_rows * n_features >= _THREADED_VALUES
         n_threads = local_threads() if is_large and self.layout.n_blocks < local_threads() else 1
 
-        def fill(part: tuple[np.ndarray, Field, Any]) -> None:
+        def fill(part: tuple[np.ndarray, Field, Any]) -> int:
+            read(*part)
+            return mask_invalid(part[0], part[1].valid) if part[1].valid else 0
+
+        def read(out: np.ndarray, field: Field, piece: Any) -> None:
             """`out` is rows by features. Splitting its two axes gives a view, whatever its strides."""
-            out, field, piece = part
             if not field.is_stored:
                 out.reshape(piece.shape)[...] = field.decoded(piece)
                 return
@@ -151,16 +184,26 @@ class Reader:
         # Values are gathered in the order in which they are stored, and transposed once, in tiles.
         if n_features == 1 or (len(self.features) == 1 and self.features[0].runs_along in self.feature_dims):
             rows = np.empty((n_rows, n_features), self.dtype)
-            fill((rows, self.features[0], given[0]))
-            return rows if self.kept is None else rows.take(self.kept, axis=1)
+            n_invalid = [fill((rows, self.features[0], given[0]))]
+            return rows if self.kept is None else rows.take(self.kept, axis=1), n_invalid
         planes = np.empty((n_features, n_rows), self._integers or self.dtype)
         outs = np.split(planes.T, np.cumsum(self.widths)[:-1], axis=1)
         each: Any = on_threads if n_threads > 1 else map
-        list(each(fill, zip(outs, self.features, given, strict=True)))
+        n_invalid = list(each(fill, zip(outs, self.features, given, strict=True)))
         planes = planes if self.kept is None else planes[self.kept]
         rows = np.empty(planes.shape[::-1], self.dtype)
         interleave(planes, rows)
-        return rows
+        return rows, n_invalid
+
+
+def _without_gaps(field: Field, values: np.ndarray) -> tuple[np.ndarray, int]:
+    """A column with NaN for netCDF's fill and outside its valid range, and the count of the latter."""
+    if values.dtype in (np.float32, np.float64) and (unwritten := values == NETCDF_FILL).any():
+        values = np.where(unwritten, np.nan, values)
+    if field.valid is None or values.dtype.kind not in "iuf":
+        return values, 0
+    values = values.astype(np.result_type(values, np.float32))
+    return values, mask_invalid(values, field.valid)
 
 
 def _as_column(name: str, field: Field, values: np.ndarray) -> np.ndarray:

@@ -2,34 +2,52 @@
 
 import re
 from collections.abc import Mapping
+from difflib import get_close_matches
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from dclust.data.fields import Field
+from dclust.data.longitudes import is_longitude, on_arc, range_positions
 from dclust.data.picks import Pick, as_pick
 from dclust.data.spec import Condition, InputSpec, Range
-from dclust.errors import InputError, listed
+from dclust.errors import InputError, listed, warn
 
 # Coordinates made by repeated addition miss their round values by about this share.
 _ROUNDING = 1e-12
+# Text of up to this many values is searched, at opening, for the names that a condition lists.
+_SEARCHED_TEXT = 2**18
 
 
-def select(spec: InputSpec, sizes: Mapping[str, int], coords: Mapping[str, Field]) -> dict[str, Pick]:
+def select(
+    spec: InputSpec, sizes: Mapping[str, int], coords: Mapping[str, Field], masks: Mapping[str, Field]
+) -> dict[str, Pick]:
+    """The positions in use along each selected dimension. `masks` are the arrays of `mask_names`."""
     picks = {}
     for key, selectors in (("select", spec.select), ("iselect", spec.iselect)):
         for name, selector in selectors.items():
             dim, setting = dimension(name, list(sizes), key), f"{key}.{name}"
             if dim in picks:
                 raise InputError(f"{dim} is in both select and iselect; keep one.")
-            if key == "iselect":
+            has_booleans = key == "select" and dim in coords and coords[dim].kind == "bool"
+            if key == "iselect" and name in masks:
+                pick = _by_mask(masks[name].values().tolist(), sizes[dim], f"{setting}: {selector}")
+            elif (
+                bool in map(type, selector if isinstance(selector, list) else [selector]) and not has_booleans
+            ):
+                pick = _by_mask(selector, sizes[dim], setting)
+            elif key == "iselect":
                 pick = _by_position(selector, sizes[dim], setting)
             elif dim in coords:
-                pick = as_pick(_by_coordinate(selector, coords[dim].values(times=True), setting))
+                by = _by_longitude if coords[dim].is_numeric and is_longitude(coords[dim]) else _by_coordinate
+                pick = as_pick(by(selector, coords[dim].values(times=True), setting))
             else:
                 raise InputError(f"{setting}: {dim} has no coordinate. Use iselect, which goes by position.")
             if not len(pick):
-                extent = span(coords[dim]) if key == "select" else f"{sizes[dim]:,} positions"
+                extent = (
+                    span(coords[dim]) if key == "select" and dim in coords else f"{sizes[dim]:,} positions"
+                )
                 raise InputError(f"{setting} selects nothing: {dim} has {extent}.")
             if not isinstance(pick, range) and len(np.unique(pick)) < len(pick):
                 raise InputError(f"{setting} lists a position more than once.")
@@ -37,9 +55,14 @@ def select(spec: InputSpec, sizes: Mapping[str, int], coords: Mapping[str, Field
     return picks
 
 
+def mask_names(spec: InputSpec) -> dict[str, str]:
+    """The boolean arrays that `iselect` names, by their keys."""
+    return {name: selector for name, selector in spec.iselect.items() if isinstance(selector, str)}
+
+
 def single_positions(spec: InputSpec, dims: list[str]) -> set[str]:
     """The dimensions that are selected by one bare value."""
-    selectors = (spec.select | spec.iselect).items()
+    selectors = [item for item in (spec.select | spec.iselect).items() if item[0] not in mask_names(spec)]
     return {dimension(name, dims, "select") for name, one in selectors if not isinstance(one, Range | list)}
 
 
@@ -64,6 +87,26 @@ def span(coordinate: Field) -> str:
     if len(values) <= 6:
         return listed(labels(values))
     return "{} to {}".format(*labels(values[[0, -1]]))
+
+
+def _by_mask(mask: Any, size: int, setting: str) -> Pick:
+    if not isinstance(mask, list) or len(mask) != size or set(map(type, mask)) != {bool}:
+        raise InputError(f"{setting} must be true or false for each of the {size:,} positions, to be a mask.")
+    return as_pick(np.flatnonzero(mask))
+
+
+def _by_longitude(selector: Any, values: np.ndarray, setting: str) -> np.ndarray:
+    """As `_by_coordinate`, with the longitudes given in either convention."""
+    if isinstance(selector, Range):
+        ends: Any = selector.start, selector.stop
+        if selector.last is None and str not in map(type, ends):
+            return range_positions(values, *ends)[:: selector.step]
+        return _by_coordinate(selector, values, setting)
+    stored = []
+    for wanted in selector if isinstance(selector, list) else [selector]:
+        is_absent = not _between(values, wanted, wanted, setting).any()
+        stored += (values[on_arc(values, wanted, wanted)][:1].tolist() if is_absent else []) or [wanted]
+    return _by_coordinate(stored, values, setting)
 
 
 def _by_position(selector: Any, size: int, setting: str) -> Pick:
@@ -164,9 +207,47 @@ def _newest(values: np.ndarray, last: Any, setting: str) -> np.ndarray:
         raise InputError(f"{setting}: last is {last!r}, but must be {wanted}.") from None
 
 
-def satisfies(values: np.ndarray, condition: Condition, name: str) -> np.ndarray:
-    """Missing values satisfy nothing."""
-    passed = _between(values, condition.min, condition.max, f"where.{name}")
+def checked(condition: Condition, field: Field) -> Condition:
+    """The condition, once the names in it are found in the array. Ordered categories compare by order."""
+    setting, names = f"where.{field.name}", field.categories
+    if names is None and field.kind == "text" and condition.among and prod(field.shape) <= _SEARCHED_TEXT:
+        names = np.array(list(dict.fromkeys(map(str, field.values().flat))), object)
+    if names is None:
+        return condition
+    is_ordered = bool(field.attrs.get("ordered")) and _is_text(names)
+    ends = [end for end in (condition.min, condition.max) if is_ordered and end is not None]
+    for wanted in [*(condition.among or ()), *ends]:
+        if not _between(names, wanted, wanted, setting).any():
+            _report_unknown(wanted, labels(names), field)
+    if not ends:
+        return condition
+    order = labels(names)
+    first = 0 if condition.min is None else order.index(str(condition.min))
+    last = len(order) if condition.max is None else order.index(str(condition.max))
+    among = [name for name in order[first : last + 1] if name in map(str, condition.among or order)]
+    return condition.model_copy(update={"min": None, "max": None, "among": among})
+
+
+def _report_unknown(wanted: Any, names: list[str], field: Field) -> None:
+    """Categories list all that can occur. Plain text may just lack a name today, unless it looks misspelt."""
+    text, by_case = str(wanted).casefold(), {name.casefold(): name for name in names}
+    near = [by_case[name] for name in get_close_matches(text, by_case, 1)]
+    hint = f"Did you mean {near[0]!r}?" if near else f"It holds: {listed(names)}."
+    message = f"where: {field.name} has no {wanted!r}. {hint}"
+    if field.categories is not None or (near and re.findall(r"\d", near[0]) == re.findall(r"\d", text)):
+        raise InputError(message)
+    warn(message)
+
+
+def satisfies(values: np.ndarray, condition: Condition, name: str, turns: bool = False) -> np.ndarray:
+    """Which values meet a condition. Missing ones never do. `turns` says that they are longitudes."""
+    low, high = condition.min, condition.max
+    if turns and isinstance(low, int | float) and isinstance(high, int | float):
+        passed = on_arc(values, low, high)
+    else:
+        passed = _between(values, low, high, f"where.{name}")
+    if values.dtype.kind in "OU" and not _is_dates(values) and (low, high) != (None, None):
+        passed &= values != ""
     if condition.among is None:
         return passed
     matches = np.zeros(values.shape, bool)

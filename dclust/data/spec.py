@@ -6,7 +6,17 @@ from os import PathLike, fspath
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    StrictBool,
+    Tag,
+    model_serializer,
+    model_validator,
+)
 
 
 def plain(value: Any) -> Any:
@@ -15,12 +25,14 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, slice):
         return plain({"start": value.start, "stop": value.stop, "step": value.step})
-    if isinstance(value, list | tuple | range | np.ndarray):
+    if isinstance(value, list | tuple | range | np.ndarray) and np.iterable(value):
         return [plain(item) for item in value]
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, np.generic):
         return str(value) if isinstance(value, np.datetime64) else value.item()
+    if hasattr(value, "__array__"):  # of pandas or xarray, or with no dimension
+        return plain(np.asarray(value)[()])
     return fspath(value) if isinstance(value, PathLike) else value
 
 
@@ -33,6 +45,7 @@ def _form(value: Any) -> str:
 
 
 Value = int | float | str
+_DUMPED_IF_SET = ("incomplete_rows", "valid_range")
 
 
 class Section(BaseModel):
@@ -67,7 +80,9 @@ class Condition(Section):
 
 
 Selector = Annotated[
-    Annotated[Range, Tag("range")] | Annotated[list[Value], Tag("list")] | Annotated[Value, Tag("value")],
+    Annotated[Range, Tag("range")]
+    | Annotated[list[StrictBool | Value], Tag("list")]
+    | Annotated[StrictBool | Value, Tag("value")],
     Discriminator(_form),
 ]
 
@@ -86,6 +101,14 @@ class InputSpec(Section):
     weights: str | None = None
     truth: str | None = None
     absent_chunks: Literal["fill", "missing"] | None = None
+    incomplete_rows: Literal["drop"] | None = None
+    valid_range: Literal["ignore"] | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: Any) -> Any:
+        """Digests of jobs are stored, and a key that a job does not use must leave its digest as it is."""
+        keys = dump(self)
+        return {key: value for key, value in keys.items() if value is not None or key not in _DUMPED_IF_SET}
 
     @model_validator(mode="before")
     @classmethod

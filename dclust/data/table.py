@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from dclust.engine.block import Block, Output
+from dclust.engine.block import MISSING, Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.errors import InputError
 
@@ -117,9 +117,13 @@ class Table:
             taken = Output(partial(_take_features, order), self.blocks.dtype, len(order))
             return replace(self, blocks=self.blocks.transformed(taken), feature_names=names)
         reader = replace(self.reader, kept=order if self.reader.kept is None else self.reader.kept[order])
+        table = self.with_reader(reader)
+        return replace(table, blocks=replace(table.blocks, n_features=len(order)), feature_names=names)
+
+    def with_reader(self, reader: "Reader") -> Self:
         first, *later = self.blocks.stages
-        blocks = replace(self.blocks, stages=(replace(first, function=reader), *later), n_features=len(order))
-        return replace(self, blocks=blocks, reader=reader, feature_names=names)
+        blocks = replace(self.blocks, stages=(replace(first, function=reader), *later))
+        return replace(self, blocks=blocks, reader=reader)
 
     @property
     def names_or_numbers(self) -> tuple[str, ...]:
@@ -142,9 +146,11 @@ class Table:
 
     def _labelled(self, array: Any, name: str | None) -> Any:
         array.name = name
-        if self.grid.grid_mapping:
-            array.attrs["grid_mapping"] = self.grid.grid_mapping
-        return array
+        array.attrs |= self.grid.placement(array.dims)
+        if array.attrs and array.dtype.kind == "i":
+            array.attrs["nodata"] = MISSING
+        stacked = {dim: levels for dim, levels in self.grid.stacked.items() if dim in array.dims}
+        return array.set_index(stacked) if stacked else array
 
 
 def _take_features(order: np.ndarray, block: Block) -> np.ndarray:

@@ -149,9 +149,12 @@ def _no_complete_row(table: Table, census: "Census") -> InputError:
         return InputError("No complete row is left: where, or a missing weight, excludes every row.")
     names, worst = table.names_or_numbers, np.argsort(-census.n_missing, kind="stable")[:5]
     shares = [f"{names[i]} ({census.n_missing[i] / census.n_rows:.0%})" for i in worst if census.n_missing[i]]
+    limited = [field.name for field in table.reader.features if field.valid] if table.reader else []
+    hint = f' The valid range of {listed(limited)} applies, unless valid_range = "ignore".' if limited else ""
     return InputError(
         f"No complete row is left: each of the {census.n_rows:,} rows lacks a feature. Most often missing: "
-        f"{', '.join(shares)}. Leave such features out with array or select, or fill their gaps first."
+        f"{', '.join(shares)}. Leave such features out with array or select, or fill their gaps first, "
+        f'as with a fill step: incomplete_rows = "drop" would keep none.{hint}'
     )
 
 

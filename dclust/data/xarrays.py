@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from dclust.data.catalogue import Catalogue
-from dclust.data.conventions import with_masks
+import numpy as np
+
+from dclust.data.catalogue import Catalogue, geo_attributes
+from dclust.data.conventions import PACKING, with_masks
 from dclust.data.fields import Field
+from dclust.data.validity import Limits, valid_limits
 
 
 class XarrayCatalogue(Catalogue):
@@ -15,8 +18,11 @@ class XarrayCatalogue(Catalogue):
             name = "data" if source.name is None or source.name in source.coords else source.name
             source = source.to_dataset(name=name)
         # A stacked dimension has no stored form; its levels remain as coordinates.
-        stacked = [dim for dim in source.dims if getattr(source.indexes.get(dim), "nlevels", 1) > 1]
-        self.dataset = source.reset_index(stacked) if stacked else source
+        indexes = {dim: source.indexes.get(dim) for dim in source.dims}
+        self.stacked = {
+            d: list(index.names) for d, index in indexes.items() if getattr(index, "nlevels", 1) > 1
+        }
+        self.dataset = source.reset_index(list(self.stacked)) if self.stacked else source
         self._keys = {str(key): key for key in self.dataset.variables}
         self.names = list(self._keys)
 
@@ -36,6 +42,17 @@ class XarrayCatalogue(Catalogue):
         return Field(
             name, tuple(map(str, variable.dims)), array, with_masks(mapping | variable.attrs, array.dtype)
         )
+
+    def georeference(self, field: Field) -> dict[str, Any]:
+        return geo_attributes(self.dataset.attrs) | geo_attributes(field.attrs)
+
+    def limits(self, field: Field) -> Limits | None:
+        """Arithmetic keeps a valid range that no longer holds, but drops the encoding of what was read."""
+        encoding = self.dataset.variables[self._keys[field.name]].encoding
+        if "dtype" not in encoding:
+            return None
+        packing = {key: encoding[key] for key in PACKING if key in encoding}
+        return valid_limits(field.name, packing | field.attrs, np.dtype(encoding["dtype"]))
 
     def coordinates(self, field: Field) -> dict[str, Field]:
         names = [*map(str, self.dataset.coords), str(field.attrs.get("grid_mapping"))]

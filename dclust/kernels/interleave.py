@@ -1,4 +1,4 @@
-"""From one plane per feature to one row per cell, and which rows are complete."""
+"""From one plane per feature to one row per cell."""
 
 from typing import Any
 
@@ -75,12 +75,3 @@ def look_up(table: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
     """`out[...] = table[codes]`, without NumPy's copy of the codes as 64-bit integers."""
     for i in range(len(codes)):
         out[i] = table[codes[i]]
-
-
-@kernel
-def mark_finite_rows(rows: np.ndarray, finite: np.ndarray) -> None:
-    for i in range(len(rows)):
-        found = False
-        for j in range(rows.shape[1]):
-            found |= not abs(rows[i, j]) < np.inf
-        finite[i] = not found

@@ -1,0 +1,70 @@
+"""What reading leaves out: counted beside a pass that is made anyway, and then judged."""
+
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dclust.engine.block import Block
+from dclust.engine.blocks import Blocks
+from dclust.engine.passes import Fit, Reduce, reduce
+from dclust.errors import InputError, warn
+
+T = TypeVar("T")
+
+
+def losses_of(block: Block) -> np.ndarray | None:
+    return block.losses
+
+
+def judge_losses(reader: Any, losses: np.ndarray | None) -> None:
+    """Warn of values outside a valid range, and refuse a table that loses most of its rows to gaps.
+
+    `losses` is the sum of every `Block.losses`: the complete rows, the rows that hold only some of their
+    values, and for each of the reader's fields the values outside its valid range.
+    """
+    if losses is None:
+        return
+    n_complete, n_partial, *n_invalid = losses.tolist()
+    for field, count in zip(reader.fields, n_invalid, strict=True):
+        if count:
+            warn(
+                f"{count:,} values of {field.name} lie outside its valid range, and count as missing. "
+                'If the range is wrong, set valid_range = "ignore".'
+            )
+    if n_partial > n_complete and not reader.drops_most_rows:
+        n_rows = n_complete + n_partial
+        raise InputError(
+            f"Only {n_complete:,} of the {n_rows:,} rows that hold values have every feature, so "
+            f"{n_partial / n_rows:.0%} would be left out. Fill the gaps first, as with a fill step; select "
+            'features with fewer gaps; or set incomplete_rows = "drop" to cluster only the complete rows.'
+        )
+
+
+def judging_losses(fit: Fit[T], blocks: Blocks) -> Fit[T]:
+    """The fit, with the losses counted in its first pass. One that only gathers the rows reads them again."""
+    source = blocks.stages[0]
+    if not getattr(source.function, "has_losses_to_judge", False):
+        return (yield from fit)
+    is_judged = False
+    answers: Any = None
+    while True:
+        try:
+            requests = fit.send(answers)
+        except StopIteration as finished:
+            if not is_judged:
+                judge_losses(source.function, (yield from reduce(blocks, losses_of, include_empty=True)))
+            return finished.value
+        first = requests[0]
+        if (
+            is_judged
+            or not isinstance(first, Reduce)
+            or first.blocks.within
+            or first.blocks.stages[0] != source
+        ):
+            answers = yield requests
+        else:
+            count = replace(first, function=losses_of, include_empty=True, bulky=False)
+            *answers, losses = yield [*requests, count]
+            judge_losses(source.function, losses)
+            is_judged = True
