@@ -22,13 +22,14 @@ def valid_limits(name: str, attrs: Mapping[str, Any], stored: np.dtype) -> Limit
     scale, offset = float(attrs.get("scale_factor", 1)), float(attrs.get("add_offset", 0))
     if stored.kind == "f":
         with np.errstate(over="ignore"):
-            ends = ends.astype(stored).astype(np.float64)
+            ends = np.sort(ends).astype(stored).astype(np.float64)
         if (scale, offset) != (1, 0):
             ends += (np.abs(ends) + abs(offset / scale)) * [-_ROUNDING, _ROUNDING]
     else:
         if str(attrs.get("_Unsigned")).lower() == "true" and stored.kind == "i":
             stored = np.dtype(f"u{stored.itemsize}")
             ends[np.isfinite(ends) & (ends < 0) & (not are_floats)] += 256**stored.itemsize
+        ends.sort()
         storable = np.array([np.iinfo(stored).min, np.iinfo(stored).max], np.float64)
         if are_floats and _are_unpacked(ends, storable, scale, offset):
             ends = np.sort((ends - offset) / scale)
@@ -60,7 +61,7 @@ def _declared(name: str, attrs: Mapping[str, Any]) -> tuple[np.ndarray, bool]:
         found = ", ".join(f"{key} = {attrs[key]!r:.60}" for key in VALID if key in attrs)
         raise InputError(f'{name} has {found}, which is no range. Set valid_range = "ignore".') from None
     are_floats = any(isinstance(end, float) or "." in str(end) for end in (low, high))
-    return np.sort(np.where(np.isnan(ends), [-np.inf, np.inf], ends)), are_floats
+    return np.where(np.isnan(ends), [-np.inf, np.inf], ends), are_floats
 
 
 def _are_unpacked(ends: np.ndarray, storable: np.ndarray, scale: float, offset: float) -> bool:
