@@ -39,7 +39,7 @@ def missing_values(attrs: Attributes, dtype: np.dtype, extra: Iterable[float] = 
         return []
     declared = [attrs.get(key) for key in MASKS]
     listed = [value for item in declared if item is not None for value in np.ravel(item).tolist()]
-    found = []
+    found: list[Any] = []
     for value in [*map(_number, listed), *extra]:
         if dtype.kind == "f":
             with np.errstate(over="ignore", under="ignore"):

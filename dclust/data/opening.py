@@ -95,9 +95,9 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
         return on_rows(frame.aligned(catalogue.field(name, key), key), key, dims, features[0])
 
     masks = {}
-    for name, mask in mask_names(spec).items():
-        dim = dimension(name, list(sizes), "iselect")
-        masks[name] = along(mask, f"iselect.{name}", {dim: sizes[dim]}).picked({}, ())
+    for axis, mask in mask_names(spec).items():
+        dim = dimension(axis, list(sizes), "iselect")
+        masks[axis] = along(mask, f"iselect.{axis}", {dim: sizes[dim]}).picked({}, ())
     picks = select(spec, sizes, coords, masks)
     dropped = {dim for dim in single_positions(spec, list(sizes)) if len(picks[dim]) == 1} - {*feature_dims}
     stored_rows = {dim: size for dim, size in sizes.items() if dim not in feature_dims}

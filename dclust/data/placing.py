@@ -65,7 +65,7 @@ def placed(
     if (matrix is None or _is_upright(matrix)) and all(field.sizes[d] > 1 and d in coords for d in dims):
         matrix = _matrix_of(coords, dims)  # a transform goes stale when xarray cuts its array
     along = [np.asarray(picks.get(dim, range(field.sizes[dim]))) for dim in dims]
-    cut = _matrix_through(*along, centre=0.5, step=1)
+    cut = _matrix_through(along, centre=0.5, step=1)
     attributes = {key: value for key, value in stated.items() if not key.startswith("spatial:")}
     if matrix is not None and cut is not None:
         matrix = matrix @ cut
@@ -118,7 +118,7 @@ def _stated_matrix(stated: Attributes, field: Field, dims: tuple[str, str]) -> n
     is_affine = stated.get("spatial:transform_type", "affine") == "affine"
     if (
         not is_affine
-        or np.size(stated.get(_TRANSFORM)) < 6
+        or len(stated.get(_TRANSFORM) or ()) < 6
         or list(stated.get("spatial:shape", shape)) != shape
     ):
         return None
@@ -135,16 +135,16 @@ def _is_upright(matrix: np.ndarray) -> bool:
 def _matrix_of(coords: Mapping[str, Field], dims: tuple[str, str]) -> np.ndarray | None:
     if not all(dim in coords and coords[dim].is_numeric for dim in dims):
         return None
-    return _matrix_through(*(coords[dim].values() for dim in dims), centre=0, step=np.nan)
+    return _matrix_through([coords[dim].values() for dim in dims], centre=0, step=np.nan)
 
 
-def _matrix_through(y: np.ndarray, x: np.ndarray, centre: float, step: float) -> np.ndarray | None:
-    """The transform whose cells are centred on `y + centre` and `x + centre`, if those are evenly spaced.
+def _matrix_through(axes: list[np.ndarray], centre: float, step: float) -> np.ndarray | None:
+    """The transform whose cells are centred on the values of y and x plus `centre`, if evenly spaced.
 
     `step` is the size of a cell that has no neighbour.
     """
     matrix = np.eye(3)
-    for row, values in enumerate((x.astype(np.float64), y.astype(np.float64))):
+    for row, values in enumerate(axis.astype(np.float64) for axis in reversed(axes)):
         size = (values[-1] - values[0]) / (len(values) - 1) if len(values) > 1 else step
         if not np.abs(values - values[0] - size * np.arange(len(values))).max() < _IRREGULARITY * abs(size):
             return None

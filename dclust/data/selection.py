@@ -102,7 +102,7 @@ def _by_longitude(selector: Any, values: np.ndarray, setting: str) -> np.ndarray
         if selector.last is None and str not in map(type, ends):
             return range_positions(values, *ends)[:: selector.step]
         return _by_coordinate(selector, values, setting)
-    stored = []
+    stored: list[Any] = []
     for wanted in selector if isinstance(selector, list) else [selector]:
         is_absent = not _between(values, wanted, wanted, setting).any()
         stored += (values[on_arc(values, wanted, wanted)][:1].tolist() if is_absent else []) or [wanted]

@@ -77,7 +77,7 @@ def test_a_column_of_var_masks_the_genes(anndata, rows_of):
 
 
 def test_an_unknown_category_is_refused_with_the_near_name(anndata):
-    with pytest.raises(InputError, match="no 'nk'. Did you mean 'NK'"):
+    with pytest.raises(InputError, match=r"no 'nk'\. Did you mean 'NK'"):
         open_table(anndata[0], array="X", where={"obs/cell_type": {"in": ["B", "nk"]}})
     with pytest.raises(InputError, match="It holds: B, NK, T"):
         open_table(anndata[0], array="X", where={"obs/cell_type": {"in": "macrophage"}})
