@@ -75,7 +75,8 @@ def proposed_steps(
         return [kmeans | {"metric": "cosine"}]
     if n_features >= _WIDE:
         return [kmeans]
-    if _are_skewed(samples):
+    # Whole numbers are likely to include zeros that the sample has missed.
+    if all(field.array.dtype.kind == "f" for field in chosen) and _are_skewed(samples):
         notes.append(
             "The values are positive with long tails, so the job takes logarithms. Zeros would be -2."
         )

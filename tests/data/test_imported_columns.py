@@ -102,3 +102,21 @@ def test_kept_columns_lose_nothing_and_take_no_name_that_the_store_needs(importe
         name: str(np.ravel(values)[0]) for name, values in columns.items()
     }
     assert store["data"].values.tolist() == [[1.5], [2]]
+
+
+@pytest.mark.parametrize(
+    ("label", "summary", "place"),
+    [
+        ("Mean", np.median, N),
+        ("Mean", np.median, 0),
+        ("Sample mean", np.median, N),
+        ("**Mean ± SD**", np.median, N),
+        ("Max", np.max, N),
+        ("min", np.min, N),
+    ],
+)
+def test_a_summary_above_or_below_the_rows_is_not_imported_as_one(imported, label, summary, place):
+    columns = {name: np.insert(values, place, summary(values)) for name, values in MEASURED.items()}
+    names = np.insert(np.arange(N).astype(object) + 10001, place, label)
+    with pytest.raises(InputError, match=f"Line {place + 2} .* sum up other rows"):
+        imported({"sample": names} | columns, "csv")

@@ -18,7 +18,11 @@ _STATISTIC = (
     r"(sub-?)?totals?|sums?|means?|averages?|avg|medians?|minimum|maximum|variance|counts?"
     r"|std|st(d|andard)?\.? ?dev(iation)?"
 )
-_LABEL = rf"(?i)^((grand|overall|column) )?({_STATISTIC})( values?| \(.*\))?[.:]?$|\S (total|average)$"
+_LABEL = (
+    rf"(?i)^\**((grand|overall|column|sample|group|weighted) )?({_STATISTIC})"
+    r"( values?| ?\(.*\)| of all.*| ?(±|\+/-).*)?[.:]?\**$|\S (total|average)$"
+)
+_EXTREME = re.compile(r"(?i)(min|max)\.?:?")
 _GRADE = re.compile(r"(?i)(above|below|over|under|than|about|near|low|high) average$")
 # A label this frequent is a class.
 _CLASS_ROWS = 100
@@ -52,12 +56,14 @@ class Summaries:
     def __init__(self, file: TextFile, tallies: Sequence[Tally]) -> None:
         self._file, self._tallies = file, tallies
         self._labelled: dict[tuple[int, str], list[int]] = {}  # lines, by column and label
+        self._first_line = 0
         self._lines: list[int] = []  # of the last rows
         self._cells: list[list[str]] = [[] for _ in tallies]  # of the last rows, by column
 
     def watch(self, lines: np.ndarray, columns: list[Any]) -> None:
         """Takes each batch once it has been tallied."""
         kept = slice(-_KEPT_ROWS, None)
+        self._first_line = self._first_line or int(lines[:1].sum())
         self._lines = (self._lines + lines[kept].tolist())[kept]
         for number, column in enumerate(columns):
             self._cells[number] = (self._cells[number] + column[kept].to_pylist())[kept]
@@ -70,15 +76,15 @@ class Summaries:
                         known.append(int(line))
 
     def check(self) -> list[str]:
-        """Refuses a table that ends in a summary, unless the user has said where it ends. Returns notes."""
+        """Refuses a summary at either end of the table, unless --last-line is given. Returns notes."""
         columns = list(self._measured())
-        found = dict(self._by_numbers(columns)) | dict(self._by_label(columns))
+        found = dict([*self._by_numbers(columns), *self._extremes(columns), *self._by_label(columns)])
         at_end = sorted(found.keys() & self._lines[-_LAST_ROWS:])
-        if at_end and self._file.options.last_line is None:
+        if (at_end or self._first_line in found) and self._file.options.last_line is None:
             first = min(found)
             remedy = (
                 "Remove every such row"
-                if first < at_end[0]
+                if first == self._first_line or first not in at_end
                 else f"Give --last-line {first - 1} to end the table above it"
             )
             raise InputError(
@@ -111,6 +117,14 @@ class Summaries:
             if row
         ]
         return len(lines) > 1 and any(no_mean) and 2 * sum(no_mean) >= len(no_mean)
+
+    def _extremes(self, columns: list[_Column]) -> Iterator[tuple[int, str]]:
+        """A row labelled Min or Max that no other of the last rows goes beyond, in any column."""
+        for row in range(max(_ROWS_ABOVE, len(self._lines) - _LAST_ROWS), len(self._lines)):
+            for label in filter(_EXTREME.fullmatch, (cells[row] for cells in self._cells)):
+                beyond = np.less if label[:3].lower() == "min" else np.greater
+                if not any(beyond(column.values[:row], column.values[row]).any() for column in columns):
+                    yield self._lines[row], f"is labelled {label!r}"
 
     def _by_numbers(self, columns: list[_Column]) -> Iterator[tuple[int, str]]:
         """In any language, or with no label at all."""
