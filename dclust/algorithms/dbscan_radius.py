@@ -44,7 +44,7 @@ def steady_radius(
         if len(sizes) == 1 and noise < sizes[0]:
             break
     runs = [list(run) for count, run in groupby(trials, lambda trial: trial[1]) if count > 1]
-    longest = max(reversed(runs), key=len, default=None)
+    longest = max(runs, key=len, default=None)
     return longest[len(longest) // 2][0] if longest else None
 
 

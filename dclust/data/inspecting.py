@@ -12,6 +12,7 @@ import numpy as np
 from dclust.data.catalogue import StoreCatalogue
 from dclust.data.choosing import is_imported
 from dclust.data.fields import Field
+from dclust.data.importing.features import ID_NAME
 from dclust.data.opening import open_table
 from dclust.data.proposed_masks import conditions, is_ancillary, is_ancillary_name
 from dclust.data.proposed_steps import proposed_steps, sample
@@ -126,6 +127,12 @@ def _job(
             fits = other.sizes == rows or (other.shape == tuple(rows.values()) and not other.named)
             if other.name in usual and other.name not in names and fits:
                 keys.setdefault(role, other.name)
+    if ids := [
+        f.name
+        for f in data
+        if f.sizes == rows and f not in chosen and f.dims == ("row",) and ID_NAME.fullmatch(f.name)
+    ]:
+        keys.setdefault("ids", ids[0])
     if select := _measured_bands(catalogue, chosen[0], feature_dims):
         keys["select"] = select
     masks = [field for field in usable if field not in chosen and len(rows) > 1 and is_ancillary(field)]

@@ -73,9 +73,12 @@ def test_imported_embeddings_are_compared_by_direction(tmp_path, form):
     elif form == "csv":
         pd.DataFrame(VECTORS[:, :32] / np.linalg.norm(VECTORS[:, :32], axis=1, keepdims=True)).to_csv(path)
     else:
-        pd.DataFrame({"v": list(VECTORS[:, :32]), "size_kb": DEPTHS[:, 0], "area": 1}).to_parquet(path)
+        pd.DataFrame({"v": list(VECTORS[:, :32]), "size_kb": DEPTHS[:, 0], "doc_id": range(240)}).to_parquet(
+            path
+        )
     import_file(path, tmp_path / "t.zarr", Options())
     job = proposed(tmp_path / "t.zarr")
+    assert job["input"].get("ids") == ("doc_id" if form == "parquet" else None)
     assert job["step"] == [{"use": "kmeans", "n_clusters": 8, "metric": "cosine"}]
     assert adjusted_rand_score(KINDS, labels_of(job, tmp_path)) == 1
 
