@@ -1,17 +1,31 @@
 """The base of the clusterers whose model is a set of centres, each row belonging to the nearest."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 
 from dclust.algorithms.base import Clusterer, TransformsFloats
 from dclust.algorithms.centres import centre_outputs
+from dclust.algorithms.earlier import Earlier, EarlierCentres
 from dclust.algorithms.parameters import given_array
 from dclust.engine.block import Output
+from dclust.engine.passes import Fit
 
 
 class CentreModel(TransformsFloats, Clusterer):
     cluster_centers_: np.ndarray
+    _earlier: EarlierCentres | None = None
+
+    def going_on_from(self, earlier: Earlier) -> Fit[Self]:
+        """Return an unfitted copy that leaves the earlier centres only for a clear gain."""
+        return self.starting_from(*(yield from earlier.centres()))
+
+    def starting_from(self, centres: np.ndarray, sizes: np.ndarray) -> Self:
+        """Return an unfitted copy that goes on from these centres, however many they are."""
+        successor = clone(self)
+        successor._earlier = EarlierCentres(centres, sizes) if sizes.any() else None
+        return successor
 
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
         return centre_outputs(self.cluster_centers_, dtype)

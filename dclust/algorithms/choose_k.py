@@ -1,24 +1,21 @@
 """Choosing the number of clusters: fit every candidate, score each on all rows, and read the curve."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from numbers import Integral
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 from sklearn.base import clone
 
 from dclust.algorithms.base import Clusterer, Cost
-from dclust.algorithms.centres import in_metric, metric_of
-from dclust.algorithms.k_candidates import (
-    fit_candidates,
-    fitting_cost,
-    score_candidates,
-    size_parameter,
-    with_k,
-)
-from dclust.algorithms.k_rules import best_gap, elbows, gaps, uniform_references, with_neighbours
+from dclust.algorithms.centres import metric_of
+from dclust.algorithms.earlier import EarlierCentres
+from dclust.algorithms.k_beyond import Side, side_beyond
+from dclust.algorithms.k_candidates import fitting_cost, size_parameter, with_k
+from dclust.algorithms.k_curves import Criterion, Curve, trace_curve
+from dclust.algorithms.kmeans_staying import has_lost_a_group, new_groups
 from dclust.algorithms.parameters import generator
 from dclust.data.losses import judging_losses
 from dclust.engine.blocks import Blocks
@@ -26,21 +23,16 @@ from dclust.engine.context import using
 from dclust.engine.driver import drive
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, together
-from dclust.engine.sampling import draw_sample, largest_sample
+from dclust.engine.sampling import Sample, draw_sample, largest_sample
 from dclust.errors import InputError, warn
-from dclust.metrics.dispersion import Dispersion
-from dclust.metrics.scoring import Scoring
+from dclust.kernels.norms import has_direction, unit_rows
 
-Criterion = Literal["gap", "elbow", "silhouette", "calinski_harabasz", "bic"]
 CRITERIA: tuple[Criterion, ...] = get_args(Criterion)
 MAX_CANDIDATES = 1000
 
-_SILHOUETTE_ROWS = 10_000
-_REFERENCE_ROWS = 2000
-_REFERENCE_ROWS_PER_CLUSTER = 50
-_REFERENCES = 10
-# Enough when the references are much smaller than the data, whose own inertia then has next to no noise.
-_FEW_REFERENCES = 4
+_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER = 10_000, 50
+# Each of the sample and the gap's references may take two passes of its own, and scoring takes one.
+_FURTHER_PASSES = 5
 
 
 @dataclass(frozen=True)
@@ -51,6 +43,17 @@ class Choice:
     # Plain data, a row for each k: `k`, `score` (None where it is undefined), `inertia`, and for the gap
     # and the silhouette `standard_error`.
     table: list[dict[str, Any]] = field(repr=False)
+    beyond: Side | None = None  # the side of the range on which a better k may lie
+    passed_over: int | None = None  # the criterion's own pick, where an earlier k was kept in its place
+
+
+@dataclass(frozen=True)
+class Incumbent:
+    """An earlier model's number of clusters, which stays unless another is clearly better."""
+
+    k: int
+    centres: EarlierCentres
+    starts: dict[int, Any]  # unfitted models that go on from the earlier one, by their k
 
 
 def choose_k(
@@ -65,6 +68,7 @@ def choose_k(
 
     `criterion` is "gap", "elbow", "silhouette", "calinski_harabasz" or, for mixtures, "bic". Only the
     gap and BIC can tell that there are no clusters. The estimator's `random_state` seeds everything.
+    It warns, and sets `beyond`, if the best k may lie outside those given.
     """
     ks = _checked(estimator, k, criterion)
     reader = clone(estimator)
@@ -90,60 +94,67 @@ def choice_cost(
     estimator: Any, ks: Iterable[int], criterion: Criterion, n_rows: int, n_features: int, dtype: np.dtype
 ) -> Cost:
     cost = fitting_cost(estimator, _checked(estimator, ks, criterion), n_rows, n_features, dtype)
-    return replace(cost, passes=cost.passes + 1 + (criterion == "bic"))
+    return replace(cost, passes=cost.passes + _FURTHER_PASSES + (criterion == "bic"))
 
 
-def choosing(estimator: Any, blocks: Blocks, ks: Iterable[int], criterion: Criterion) -> Fit[Choice]:
+def choosing(
+    estimator: Any,
+    blocks: Blocks,
+    ks: Iterable[int],
+    criterion: Criterion,
+    incumbent: Incumbent | None = None,
+) -> Fit[Choice]:
     """`choose_k` as passes. The estimator is left unfitted, and the best has no per-row attributes."""
     ks = _checked(estimator, ks, criterion)
     check_choice(estimator, blocks, ks, criterion)
     rng = generator(getattr(clone(estimator), "random_state", 0))
     # The estimator draws from this same stream, so its first numbers would tie our samples to its own.
-    rng = rng.spawn(1)[0]
-    fitted_ks = ks
-    if criterion == "elbow":
-        fitted_ks = [k for k in with_neighbours(ks, blocks.layout.n_rows) if k > 1 or k in ks]
+    rng, own_rng = rng.spawn(2)
+    size = min(max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * ks[-1]), largest_sample(blocks) // 4 + 1)
+    curve, (sample, n_rows) = yield from together(
+        [
+            trace_curve(estimator, blocks, ks, criterion, rng, incumbent.starts if incumbent else None),
+            draw_sample(blocks, size, int(own_rng.integers(2**62))),
+        ]
+    )
+    picked = curve.best()
+    best_k, tried = picked or ks[0], f"{ks[0]} to {ks[-1]}"
+    if picked is None:
+        warn(f"The {criterion} criterion is undefined at every k from {tried}, so {best_k} was taken.")
+    beyond = side_beyond(estimator, curve, best_k, sample, n_rows, own_rng)
+    if picked and incumbent and _stays(incumbent, curve, picked, sample):
+        best_k = incumbent.k
 
-    fits: list[Fit[Any]] = [fit_candidates(estimator, blocks, fitted_ks)]
-    if criterion == "gap":
-        fits.append(_reference_inertias(estimator, blocks, ks, rng))
-    candidates, *references = yield from together(fits)
-    models = [candidate.model for candidate in candidates]
-    names = ("inertia", criterion) if criterion in ("silhouette", "calinski_harabasz") else ("inertia",)
-    seed = int(rng.integers(2**62))
-    scoring = Scoring(names, distance=metric_of(estimator), seed=seed, sample_size=_SILHOUETTE_ROWS)
-    scores, dispersions = zip(*(yield from score_candidates(models, blocks, scoring)), strict=True)
-    inertias = {k: each.inertia() for k, each in zip(fitted_ks, dispersions, strict=True)}
-
-    errors: Any = None
-    if criterion == "gap":
-        weight = dispersions[0].sizes.sum()
-        observed = np.array([inertias[k] for k in ks]) / weight
-        curve, errors = gaps(observed, references[0], _total(dispersions[0]) / weight)
-        best_k, values, errors = best_gap(ks, curve, errors), curve.tolist(), errors.tolist()
-    else:
-        if criterion == "elbow":
-            total = _total(dispersions[0])
-            values = list(map(elbows({1: total} | inertias, total).get, ks))
-        elif criterion == "bic":
-            values = yield from together(model.information(blocks, "bic") for model in models)
-        else:
-            values = [each.values.get(criterion) for each in scores]
-        if criterion == "silhouette":
-            errors = [each.silhouette and each.silhouette.standard_error for each in scores]
-        # Calinski-Harabasz is infinite for a perfect fit, which by scikit-learn's convention scores 1.
-        perfect = [k for k in ks if k > 1 and inertias[k] == 0 and criterion == "calinski_harabasz"]
-        best_k = perfect[0] if perfect else _best(ks, values, criterion)
-
-    best = candidates[fitted_ks.index(best_k)]
+    best = curve.candidates[best_k]
     for message in best.warnings:
         warn(message)
+    if beyond:
+        warn(
+            f"The best k may lie {beyond} the range {tried}, in which the {criterion} criterion "
+            f"gave {best_k}. Try {'larger' if beyond == 'above' else 'smaller'} k too."
+        )
     if best.rest is not None:
         yield from best.rest
-    table = [{"k": k, "score": value, "inertia": inertias[k]} for k, value in zip(ks, values, strict=True)]
-    for row, error in zip(table, errors or (), strict=False):
-        row["standard_error"] = error
-    return Choice(best_k, best.model, criterion, table)
+    return Choice(best_k, best.model, criterion, curve.table(), beyond, None if picked == best_k else picked)
+
+
+def _stays(incumbent: Incumbent, curve: Curve, picked: int, sample: Sample) -> bool:
+    """Whether the earlier k stays. A small group that has come or gone hardly moves a score, but counts."""
+    if (
+        incumbent.k not in curve.scores
+        or picked == incumbent.k
+        or curve.is_clearly_better(picked, incumbent.k)
+    ):
+        return False
+    earlier, means = incumbent.centres.occupied(), curve.means[picked]
+    if not len(earlier.points):
+        return True
+    if metric_of(curve.candidates[picked].model) == "cosine":
+        sample = sample.take(np.flatnonzero(has_direction(sample.rows)))
+        sample, means = replace(sample, rows=unit_rows(sample.rows)), unit_rows(means)
+    if picked < incumbent.k:
+        return not has_lost_a_group(sample, earlier)
+    return not new_groups(sample, earlier.points, means).any()
 
 
 def _checked(estimator: Any, k: Any, criterion: Any) -> list[int]:
@@ -169,34 +180,3 @@ def _checked(estimator: Any, k: Any, criterion: Any) -> list[int]:
             f"k has more than {MAX_CANDIDATES:,} candidates; narrow the range or give it a step."
         )
     return sorted(set(map(int, ks)))
-
-
-def _total(clusters: Dispersion) -> float:
-    return clusters.inertia() + clusters.between()
-
-
-def _best(ks: Sequence[int], values: Sequence[float | None], criterion: Criterion) -> int:
-    sign = 1 if criterion in ("elbow", "bic") else -1
-    ranked = [(sign * value, k) for k, value in zip(ks, values, strict=True) if value is not None]
-    if ranked:
-        return min(ranked)[1]
-    warn(f"The {criterion} criterion is undefined at every k from {ks[0]} to {ks[-1]}, so {ks[0]} was taken.")
-    return ks[0]
-
-
-def _reference_inertias(
-    estimator: Any, blocks: Blocks, ks: Sequence[int], rng: np.random.Generator
-) -> Fit[np.ndarray]:
-    """Per row, by reference and k: what the estimator makes of rows that have no clusters."""
-    size = max(_REFERENCE_ROWS, _REFERENCE_ROWS_PER_CLUSTER * ks[-1])
-    size = max(min(size, largest_sample(blocks) // _REFERENCES), 2 * ks[-1] + 100)
-    metric = metric_of(estimator)
-    sample, n_rows = yield from draw_sample(in_metric(blocks, metric), size, int(rng.integers(2**62)))
-    count = _REFERENCES if n_rows < 10 * size else _FEW_REFERENCES
-    inertias = []
-    for rows in uniform_references(sample.rows, count, rng):
-        reference = keep(Blocks.of(rows, whole=True))
-        models = [candidate.model for candidate in drive(fit_candidates(estimator, reference, ks))]
-        scored = drive(score_candidates(models, reference, Scoring(("inertia",))))
-        inertias.append([clusters.inertia() / len(rows) for _, clusters in scored])
-    return np.array(inertias)

@@ -3,11 +3,9 @@
 It runs to its end on a sample, and then again on all the rows, where little is left to do.
 """
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Self
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
-from sklearn.base import clone
 
 from dclust.algorithms.base import Cost
 from dclust.algorithms.centre_model import CentreModel, given_centres
@@ -15,6 +13,7 @@ from dclust.algorithms.coreset import sample_size, weighted_sample
 from dclust.algorithms.isodata_limits import Limits, limits_between_groups, typical_limits
 from dclust.algorithms.isodata_rules import Clusters, Outcome, Rules, organise, settle
 from dclust.algorithms.kmeans_search import last_sample_size, search
+from dclust.algorithms.kmeans_staying import is_clear_gain, new_groups, staying
 from dclust.algorithms.lloyd import Stop
 from dclust.algorithms.parameters import (
     ClusterCount,
@@ -39,6 +38,8 @@ _ON_ALL_ROWS = Stop(4, gain=1e-4)
 _DISTANCE_PER_STD = 1.5
 _MIN_SIZE_SHARE = 0.01
 _MIN_ROWS_PER_DEVIATION = 4
+# Default limits come from a sample, so earlier clusters are held to them only within this factor.
+_LENIENCE = 1.5
 
 
 @dataclass(repr=False, eq=False)
@@ -104,14 +105,22 @@ class ISODATA(CentreModel):
         min_size = self.min_cluster_size
         if min_size is None:
             min_size = _MIN_SIZE_SHARE * sample.weights.sum() / self.expected_clusters
-        self.min_cluster_size_ = float(min_size)
-        self.max_std_, self.min_distance_ = map(float, self._limits(part, start, fine))
-        rules = Rules(self.min_cluster_size_, self.max_std_, self.min_distance_, self._max_clusters)
-        outcome = drive(organise(_blocks_of(sample), start, rules, _ON_SAMPLE, self.max_iter))
-        if len(sample) < n_rows:
+        max_std, min_distance = map(float, self._limits(part, start, fine))
+        rules = Rules(float(min_size), max_std, min_distance, self._max_clusters)
+        held = _blocks_of(sample)
+        outcome = drive(
+            organise(held, self._with_new_groups(start, part, fine), rules, _ON_SAMPLE, self.max_iter)
+        )
+        found = outcome.clusters.centres
+        if self._earlier and (lenient := self._rules_to_stay(sample, held, start, found, rules)):
+            rules = lenient
+            outcome = yield from organise(blocks, start, rules, staying(_ON_ALL_ROWS), self.max_iter)
+        elif len(sample) < n_rows:
             outcome = yield from organise(
                 blocks, outcome.clusters.centres, rules, _ON_ALL_ROWS, self.max_iter
             )
+        self.min_cluster_size_, self.max_std_ = rules.min_size, rules.max_std
+        self.min_distance_ = rules.min_distance
 
         clusters, self.n_iter_, self.converged_ = outcome
         self.cluster_centers_, self.cluster_std_ = clusters.centres.astype(blocks.dtype), clusters.deviations
@@ -123,9 +132,35 @@ class ISODATA(CentreModel):
         n_expected = min(self.expected_clusters, len(sample))
         n_fine = max(n_expected, min(2 * n_expected, len(sample) // _MIN_ROWS_PER_DEVIATION))
         fine = drive(settle(_blocks_of(sample), search(sample, n_fine, 1, "euclidean", rng), _ON_SAMPLE))
+        if self._earlier:
+            points, sizes = self._earlier.occupied()
+            return points[np.sort(np.argsort(-sizes, kind="stable")[: self._max_clusters])], fine
         if self.init is None:
             return merge_closest(fine.centres, fine.sizes, n_fine - n_expected), fine
         return given_centres(self.init, len(self.init), sample.rows.shape[1]), fine
+
+    def _with_new_groups(self, start: np.ndarray, sample: Sample, fine: Clusters) -> np.ndarray:
+        """Add to earlier centres those of groups that they lack. A small one would not cause a split."""
+        if self._earlier is None:
+            return start
+        lacking = fine.centres[new_groups(sample, start, fine.centres)]
+        return np.concatenate([start, lacking])[: self._max_clusters]
+
+    def _rules_to_stay(
+        self, sample: Sample, held: Blocks, earlier: np.ndarray, found: np.ndarray, rules: Rules
+    ) -> Rules | None:
+        """Return the rules to hold the earlier centres to, or None if those `found` are to replace them."""
+        lenient = replace(
+            rules,
+            min_size=rules.min_size / (_LENIENCE if self.min_cluster_size is None else 1),
+            max_std=rules.max_std * (_LENIENCE if self.max_std is None else 1),
+            min_distance=rules.min_distance / (_LENIENCE if self.min_distance is None else 1),
+        )
+        if len(found) == len(earlier):
+            return None if is_clear_gain(sample, earlier, found) else lenient
+        clusters = drive(settle(held, earlier, staying(_ON_SAMPLE)))
+        breaks_a_rule = replace(lenient, split_before=[]).revised(clusters) is not None
+        return None if breaks_a_rule or new_groups(sample, earlier, found).any() else lenient
 
     def _limits(self, sample: Sample, start: np.ndarray, fine: Clusters) -> Limits:
         if self.max_std is not None:
@@ -151,13 +186,6 @@ class ISODATA(CentreModel):
         else:
             return
         warn(message)
-
-    def starting_from(self, centres: np.ndarray, sizes: np.ndarray) -> Self:
-        """An unfitted copy that starts from an earlier model's centres. A split can find a new cluster."""
-        largest = np.sort(
-            np.argsort(-sizes, kind="stable")[: min(self._max_clusters, np.count_nonzero(sizes))]
-        )
-        return clone(self).set_params(init=centres[largest])
 
 
 def _blocks_of(sample: Sample) -> Blocks:

@@ -39,8 +39,10 @@ def with_k(estimator: Any, k: int) -> Any:
     return clone(estimator).set_params(**{size_parameter(type(estimator)): k})
 
 
-def fit_candidates(estimator: Any, blocks: Blocks, ks: Sequence[int]) -> Fit[list[Candidate]]:
-    models = [with_k(estimator, k) for k in ks]
+def fit_candidates(
+    estimator: Any, blocks: Blocks, ks: Sequence[int], starts: dict[int, Any] | None = None
+) -> Fit[list[Candidate]]:
+    models = [starts[k] if starts and k in starts else with_k(estimator, k) for k in ks]
     warnings: dict[Any, list[str]] = {model: [] for model in models}
     if shares_a_sample(estimator):
         rests = yield from draft_together(models, blocks, list(warnings.values()))

@@ -9,7 +9,8 @@ from dclust.algorithms.base import Cost
 from dclust.algorithms.centres import Members, Metric, assign
 from dclust.algorithms.coreset import Pilot, draw_pilot, sample_size, takes_all, weighted_sample
 from dclust.algorithms.kmeans_base import BaseKMeans
-from dclust.algorithms.kmeans_search import last_sample_size, search
+from dclust.algorithms.kmeans_search import last_sample_size
+from dclust.algorithms.kmeans_staying import staying
 from dclust.algorithms.lloyd import Solution, Stop, lloyd
 from dclust.algorithms.parameters import ClusterCount, Count, NonNegative, Seed, generator
 from dclust.engine.blocks import Blocks
@@ -95,7 +96,7 @@ class KMeans(BaseKMeans):
         return self
 
     def conclude(self, members: Members) -> None:
-        """Given the members of `cluster_centers_`."""
+        """Record the exact inertia from the final assignment, and warn of empty clusters."""
         self.inertia_ = self._in_metric(members.inertia)
         self._warn_of_empty_clusters(members)
 
@@ -120,16 +121,16 @@ class KMeans(BaseKMeans):
         if not self._searches:
             n_starts = self._n_starts(if_random=10)
             return [self._drawn_start(sample, rng) for _ in range(n_starts)], self._stop(False)
-        points, is_large = self._search(sample, n_rows, size, rng)
-        return [points], self._stop(is_large)
+        points, stop, _ = self._search(sample, n_rows, size, rng)
+        return [points], stop
 
     def _search(
         self, sample: Sample, n_rows: int, size: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, bool]:
-        """Centres from a sample of about `size` rows, and whether it can stand in for all the rows."""
-        n_starts = self._n_starts(if_random=1)
+    ) -> tuple[np.ndarray, Stop, bool]:
+        """Return centres from about `size` rows, how to finish them, and whether so many stand in for all."""
         is_large = len(sample) < n_rows and size >= _LARGE_ROWS_PER_CENTRE * self.n_clusters
-        return search(sample, self.n_clusters, n_starts, self.metric, rng, self._earlier), is_large
+        (points, stays), stop = self._searched_start(sample, rng), self._stop(is_large)
+        return points, staying(stop) if stays else stop, is_large
 
     def _stop(self, is_large: bool) -> Stop:
         if self._searches and self.max_iter is None and self.tol is None:
@@ -166,10 +167,10 @@ def draft_together(
     for model, held in zip(models[::-1], warnings[::-1], strict=True):
         size = last_sample_size(blocks, model.n_clusters)
         sample = sample.thinned(size) if 1.1 * size < len(sample) and n_rows > 2 * size else sample
-        points, is_large = model._search(sample, n_rows, size, rng)
+        points, stop, is_large = model._search(sample, n_rows, size, rng)
         model.n_features_in_ = blocks.n_features
         model._record(points, np.nan, blocks.dtype)
-        rest = model._converge(blocks, [points], model._stop(is_large), 1 if is_large else len(models))
+        rest = model._converge(blocks, [points], stop, 1 if is_large else len(models))
         lacking.append(rest if is_large else None)
         unfinished += [] if is_large else [withholding(rest, held)]
     yield from together(unfinished)

@@ -1,14 +1,14 @@
 """What `KMeans` and `MiniBatchKMeans` share: their starts, their last pass and their methods."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from dclust.algorithms.base import Cost
 from dclust.algorithms.centre_model import CentreModel, given_centres
 from dclust.algorithms.centres import Members, Metric, assign, centre_outputs, in_metric
-from dclust.algorithms.kmeans_search import LAST_ROWS_PER_CENTRE
+from dclust.algorithms.kmeans_search import LAST_ROWS_PER_CENTRE, search
+from dclust.algorithms.kmeans_staying import Start, search_from
 from dclust.algorithms.parameters import require_rows
 from dclust.engine.block import Output
 from dclust.engine.blocks import Blocks
@@ -27,7 +27,6 @@ class BaseKMeans(CentreModel):
     init: Any
     n_init: Any
     metric: Metric
-    _earlier: tuple[np.ndarray, np.ndarray] | None = None
 
     def check(self, blocks: Blocks) -> None:
         super().check(blocks)
@@ -46,6 +45,12 @@ class BaseKMeans(CentreModel):
         if self.n_init != "auto":
             return self.n_init
         return if_random if not self._searches and isinstance(self.init, str) and self.init == "random" else 1
+
+    def _searched_start(self, sample: Sample, rng: np.random.Generator) -> Start:
+        settings = self.n_clusters, self._n_starts(if_random=1), self.metric, rng
+        if self._earlier is None:
+            return Start(search(sample, *settings))
+        return search_from(self._earlier.occupied(), sample, *settings)
 
     def _given_start(self, n_features: int) -> np.ndarray:
         points = given_centres(self.init, self.n_clusters, n_features)
@@ -93,9 +98,3 @@ class BaseKMeans(CentreModel):
         """Minus the inertia of these rows."""
         blocks = in_metric(self._new_blocks(X, sample_weight), self.metric)
         return -self._in_metric(drive(assign(blocks, Centres(self.cluster_centers_, blocks.dtype))).inertia)
-
-    def starting_from(self, centres: np.ndarray, sizes: np.ndarray) -> Self:
-        """An unfitted copy whose local search starts at an earlier model's centres, however many they are."""
-        successor = clone(self)
-        successor._earlier = np.asarray(centres, np.float64)[sizes > 0], sizes[sizes > 0].astype(np.float64)
-        return successor

@@ -9,6 +9,7 @@ import numpy as np
 
 from dclust.algorithms.centres import Metric
 from dclust.algorithms.coreset import MIN_ROWS, ROWS_PER_CENTRE, sample_size
+from dclust.algorithms.earlier import EarlierCentres
 from dclust.algorithms.lloyd import Solution, Stop, lloyd
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
@@ -44,24 +45,53 @@ def search(
     n_starts: int,
     metric: Metric,
     rng: np.random.Generator,
-    earlier: tuple[np.ndarray, np.ndarray] | None = None,
+    earlier: EarlierCentres | None = None,
 ) -> np.ndarray:
-    """The best of `n_starts` searches. The first starts from the `earlier` centres and sizes, if any."""
-    part = sample.thinned(max(MIN_ROWS, ROWS_PER_CENTRE * n_clusters))
-    blocks = _as_blocks(part, n_clusters)
-    starts = [] if earlier is None else [_resized(blocks, *earlier, n_clusters, metric, rng)]
-    starts += [quick_seeds(part, n_clusters, rng) for _ in range(n_starts - len(starts))]
-    rows_per_part = np.sum(1 / np.minimum(part.rates, 1)) / len(part)
-    budget = min(_MAX_SEARCH_ITERATIONS, _SEARCH_PASSES * rows_per_part)
-    merging_work = n_clusters**2 * part.rows.shape[1]
-    if len(part) < _MIN_SEARCH_ROWS_PER_CENTRE * n_clusters and merging_work > _CHEAP_MERGING_WORK:
-        budget = 0
-    found = [_breathe(blocks, points, budget, metric, rng) for points in starts]
-    points = min(found, key=lambda solution: solution.inertia).centres.points
-    for larger in sample.growing_from(len(part)):
-        stop = Stop(30, gain=max(2e-5, 0.1 * n_clusters / len(larger)))
-        points = _settle(_as_blocks(larger, n_clusters), points, stop, metric).centres.points
-    return points
+    """Return the centres of the best of `n_starts` searches, or of one from the `earlier` centres."""
+    searcher = Searcher(sample, n_clusters, metric, rng)
+    if earlier is not None:
+        return searcher.grown(searcher.improved(searcher.resized(*earlier.occupied())))
+    return searcher.grown(searcher.best_of(n_starts))
+
+
+class Searcher:
+    """The steps of a search. All but `grown` and `settled` work on `part` of the sample."""
+
+    def __init__(self, sample: Sample, n_clusters: int, metric: Metric, rng: np.random.Generator) -> None:
+        self.sample, self.n_clusters, self.metric, self.rng = sample, n_clusters, metric, rng
+        self.part = part = sample.thinned(max(MIN_ROWS, ROWS_PER_CENTRE * n_clusters))
+        self._blocks = _as_blocks(part, n_clusters)
+        rows_per_part = np.sum(1 / np.minimum(part.rates, 1)) / len(part)
+        self._budget = min(_MAX_SEARCH_ITERATIONS, _SEARCH_PASSES * rows_per_part)
+        merging_work = n_clusters**2 * part.rows.shape[1]
+        if len(part) < _MIN_SEARCH_ROWS_PER_CENTRE * n_clusters and merging_work > _CHEAP_MERGING_WORK:
+            self._budget = 0
+
+    def best_of(self, n_starts: int) -> np.ndarray:
+        return self.improved(*(quick_seeds(self.part, self.n_clusters, self.rng) for _ in range(n_starts)))
+
+    def improved(self, *starts: np.ndarray) -> np.ndarray:
+        """Return the best centres that local search reaches from any of the starts."""
+        found = [_breathe(self._blocks, points, self._budget, self.metric, self.rng) for points in starts]
+        return min(found, key=lambda solution: solution.inertia).centres.points
+
+    def resized(self, points: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Merge or split any number of centres until they are `n_clusters`."""
+        if len(points) > self.n_clusters:
+            return merge_closest(points, sizes, len(points) - self.n_clusters)
+        while (n_lacking := self.n_clusters - len(points)) > 0:
+            points = _split(_settle(self._blocks, points, Stop(4), self.metric), n_lacking, self.rng)
+        return points
+
+    def grown(self, points: np.ndarray) -> np.ndarray:
+        """Let the centres settle on ever larger parts, up to the whole sample."""
+        for larger in self.sample.growing_from(len(self.part)):
+            points = self.settled(points, larger)
+        return points
+
+    def settled(self, points: np.ndarray, rows: Sample) -> np.ndarray:
+        stop = Stop(30, gain=max(2e-5, 0.1 * self.n_clusters / len(rows)))
+        return _settle(_as_blocks(rows, self.n_clusters), points, stop, self.metric).centres.points
 
 
 def quick_seeds(sample: Sample, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
@@ -112,18 +142,3 @@ def _split(solution: Solution, count: int, rng: np.random.Generator) -> np.ndarr
     return np.concatenate(
         [points, points[worst] + 0.01 * spreads[:, None] * rng.standard_normal(points[worst].shape)]
     )
-
-
-def _resized(
-    blocks: Blocks,
-    points: np.ndarray,
-    sizes: np.ndarray,
-    n_clusters: int,
-    metric: Metric,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    if len(points) > n_clusters:
-        return merge_closest(points, sizes, len(points) - n_clusters)
-    while len(points) < n_clusters:
-        points = _split(_settle(blocks, points, Stop(4), metric), n_clusters - len(points), rng)
-    return points

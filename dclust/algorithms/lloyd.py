@@ -23,12 +23,14 @@ _UNSETTLED_ITERATIONS = 2
 # Sums about an anchor that is farther from its cluster would lose digits.
 _ANCHOR_RADII = 4
 _MOST_MOMENTUM = 0.9
+_ROUNDING = 1e-12
 
 
 class Stop(NamedTuple):
     max_iter: int
     tol: float = 0.0  # on the centres' squared movement, as a share of the mean variance
     gain: float = 0.0  # on what moving the centres gains, as a share of the inertia
+    slack: float = 0.0  # a centre stays unless moving gains this share of its own cluster's inertia
 
 
 class Solution(NamedTuple):
@@ -71,6 +73,8 @@ def lloyd(blocks: Blocks, centres: Centres, stop: Stop, metric: Metric, n_fits: 
             means, n_relocated = _relocate(centres.points, members, farthest)
         if metric == "cosine":
             means, gain, movement = _onto_sphere(centres.points, means, members)
+        if stop.slack and not n_relocated:
+            means, gain, movement = _beyond_slack(centres.points, means, members, stop.slack)
         if n_in_a_row > 1 and inertia - gain > best.inertia:  # momentum went too far
             centres, n_in_a_row = centres.moved_to(best.means), 0
             continue
@@ -86,6 +90,15 @@ def lloyd(blocks: Blocks, centres: Centres, stop: Stop, metric: Metric, n_fits: 
             reason = "gain" if stop.gain else "tol"
             break
     return Solution(centres, best.members, best.inertia, n_iter, reason, inertias)
+
+
+def _beyond_slack(
+    points: np.ndarray, means: np.ndarray, members: Members, slack: float
+) -> tuple[np.ndarray, float, float]:
+    """Move only the centres that are far from their means. Return them, the least gain and the movement."""
+    squared = ((means - points) ** 2).sum(axis=1)
+    moves = members.weights * squared > slack * members.scatter + _ROUNDING * members.inertia
+    return np.where(moves[:, None], means, points), 0.0, float(squared[moves].sum())
 
 
 def _carried_on(earlier: np.ndarray, means: np.ndarray, n_in_a_row: int, metric: Metric) -> np.ndarray:

@@ -2,13 +2,16 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from sklearn.base import clone
 
 from dclust.algorithms.base import Cost, Unweighted
 from dclust.algorithms.centre_model import CentreModel, given_centres
 from dclust.algorithms.demand import Demand
+from dclust.algorithms.earlier import Earlier
+from dclust.algorithms.kmeans_staying import is_clear_gain
 from dclust.algorithms.lattice import Lattice
 from dclust.algorithms.neighbours import NeighbourIndex
 from dclust.algorithms.parameters import Count, Range, Seed, generator
@@ -123,6 +126,13 @@ class SelfOrganizingMap(CentreModel, Unweighted):
                 f"Online training on {n_rows:,} rows would need {excess}. Set algorithm='batch'."
             )
 
+    def going_on_from(self, earlier: Earlier) -> Fit[Self]:
+        """Return an unfitted copy that leaves an earlier map of the same settings only for a clear gain."""
+        ours, theirs = self.get_params(), earlier.clusterer.get_params()
+        if all(np.array_equal(ours[name], theirs.get(name)) for name in ours.keys() - {"random_state"}):
+            return (yield from super().going_on_from(earlier))
+        return clone(self)
+
     def _fit(self, blocks: Blocks) -> Fit[None]:
         lattice, rng = self._lattice, generator(self.random_state)
         size = min(max(_MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNIT * lattice.n_units), largest_sample(blocks))
@@ -138,6 +148,9 @@ class SelfOrganizingMap(CentreModel, Unweighted):
             units, early = Centres(start, blocks.dtype), sigmas[:-_FULL_EPOCHS]
             units = drive(batch_epochs(keep(Blocks.of(sample.rows)), units, lattice, early))
             units = yield from batch_epochs(blocks, units, lattice, sigmas[-_FULL_EPOCHS:])
+        earlier = self._earlier.points if self._earlier else start[:0]
+        if len(earlier) == len(units) and not is_clear_gain(sample, earlier, units.points):
+            units = Centres(earlier, blocks.dtype)
 
         self.cluster_centers_ = units.points.astype(blocks.dtype)
         self.n_clusters_, self.n_iter_ = lattice.n_units, self.n_epochs

@@ -24,6 +24,7 @@ from dclust.report import spatial_figures as spatial
 from dclust.report.cloud import Cloud
 from dclust.report.colours import FAINT, INK
 from dclust.report.sketch import Sketch
+from dclust.report.wording import choice_in_words
 
 if TYPE_CHECKING:
     from dclust.service.model import Model
@@ -116,7 +117,7 @@ def details(run: "Run", model: "Model", sketch: Sketch) -> Iterator[Drawn]:
     last: Any = model.steps[-1]
     if choice := run.steps[-1].get("choice"):
         draw = partial(curves.k_curve, table=choice["curve"], criterion=choice["by"], best_k=choice["best_k"])
-        yield _drawn("Choice of k", f"Chosen by the {choice['by']} criterion.", draw)
+        yield _drawn("Choice of k", f"{choice_in_words(choice)}.", draw)
     if sketch.silhouettes:
         draw = partial(curves.silhouettes, profile=sketch.silhouettes, score=run.metrics["silhouette"] or 0)
         yield _drawn("Silhouette profile", "Rows below zero are nearer to another cluster.", draw, 4)

@@ -59,8 +59,15 @@ def format_duration(seconds: float) -> str:
     return f"{seconds:.1f} s"
 
 
+def choice_in_words(choice: dict[str, Any]) -> str:
+    words = f"k={choice['best_k']} by {choice['by']}"
+    if choice.get("kept"):
+        words += f", kept from the last run as {choice['passed_over']} is not clearly better"
+    return words + (f", but the best k may lie {choice['beyond']} the range" if choice.get("beyond") else "")
+
+
 def step_in_words(step: dict[str, Any]) -> str:
-    notes = [f"k={step['choice']['best_k']} by {step['choice']['by']}"] if "choice" in step else []
+    notes = [choice_in_words(step["choice"])] if "choice" in step else []
     if "explained_variance" in step:
         notes.append(
             f"{counted(step['n_components'], 'component')}, {step['explained_variance']:.0%} of variance"

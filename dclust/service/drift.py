@@ -6,19 +6,21 @@ import numpy as np
 
 from dclust.service.matching import Matching
 from dclust.service.model import Model, Profile
-from dclust.service.previous import feature_order, profile_of
+from dclust.service.previous import feature_places, profile_of
 
 
 def drift(model: Model, previous: Model, matching: Matching) -> dict[str, Any]:
     """For run.json. Only clusters that have rows are listed."""
     now, before = profile_of(model), profile_of(previous)
-    order = feature_order(previous, model)
+    places = feature_places(previous, model)
     news = np.flatnonzero((matching.earlier >= 0) & (now.sizes > 0))
     news = news[before.sizes[matching.earlier[news]] > 0]
     news = news[np.argsort(model.cluster_ids[news])]
-    olds, clusters = matching.earlier[news], {}
+    olds, shares_features = matching.earlier[news], places.max() >= 0
+    clusters: dict[str, dict[str, Any]] = {}
     if len(news):
-        centres = now.centres[news][:, order]
+        # A centre cannot be seen to move along a feature that has gone.
+        centres = np.where(places >= 0, now.centres[news][:, places], before.centres[olds])
         moved = np.linalg.norm(centres - before.centres[olds], axis=1)
         relative = _relative_shifts(previous, before, olds, centres)
         for number, (new, old) in enumerate(zip(news, olds, strict=True)):
@@ -26,20 +28,21 @@ def drift(model: Model, previous: Model, matching: Matching) -> dict[str, Any]:
                 "size": int(now.sizes[new]),
                 "previous_size": int(before.sizes[old]),
                 "size_change": float(now.sizes[new] / before.sizes[old] - 1),
-                "centre_distance": float(moved[number]),
-                "centre_shift": float(relative[number]),
+                "centre_distance": float(moved[number]) if shares_features else None,
+                "centre_shift": float(relative[number]) if shares_features else None,
             }
     ids, old_ids = (
         set(model.cluster_ids[now.sizes > 0].tolist()),
         set(previous.cluster_ids[before.sizes > 0].tolist()),
     )
+    shifts = [cluster["centre_shift"] for cluster in clusters.values()]
     return {
         "since": previous.run_id,
         "clusters": clusters,
         "new_clusters": sorted(ids - old_ids),
         "retired_clusters": sorted(old_ids - ids),
         "changed_share": matching.changed_share,
-        "max_centre_shift": max((cluster["centre_shift"] for cluster in clusters.values()), default=None),
+        "max_centre_shift": max(shifts, default=None) if shares_features else None,
         "max_size_change": max((abs(cluster["size_change"]) for cluster in clusters.values()), default=None),
     }
 

@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from dclust.algorithms.affine import fit_together, n_sharing
 from dclust.algorithms.base import Clusterer
+from dclust.algorithms.centres import metric_of
 from dclust.algorithms.coreset import Pilot
 from dclust.data.arrays import rows_output
 from dclust.data.table import Table
@@ -20,11 +21,12 @@ from dclust.engine.driver import drive
 from dclust.engine.mapping import map_rows
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, together
+from dclust.service.last_night import LastNight
 from dclust.service.model import Model
 from dclust.service.monitor import Monitor
 from dclust.service.plan import Plan
-from dclust.service.previous import start_of
 from dclust.service.projection import fits_whole
+from dclust.service.retries import retrying
 from dclust.service.steps import PlannedStep
 
 # The fitted attributes that a step's entry in run.json shows, where it has them.
@@ -49,6 +51,7 @@ class Fitted:
     steps: list[dict[str, Any]]  # for run.json
     rivals: list[Any]
     rival_steps: list[dict[str, Any]]
+    last_night: LastNight | None = None
 
 
 def fit_steps(plan: Plan, table: Table, raw: Blocks, previous: Model | None, monitor: Monitor) -> Fitted:
@@ -72,9 +75,13 @@ def fit_steps(plan: Plan, table: Table, raw: Blocks, previous: Model | None, mon
         return Fitted(model, raw, blocks, True, entries, [], [])
 
     group, blocks = [plan.steps[-1], *plan.rivals], keep(blocks)
-    starts = [clone(step.estimator) for step in group]
-    if previous is not None:
-        starts[0] = start_of(group[0], model, previous, raw, monitor)
+    starts, last_night = [step.fresh_start() for step in group], None
+    if previous is not None and previous.clusterer is not None:
+        location, metric = monitor.output.folder_of(previous.run_id).location, metric_of(group[0].estimator)
+        last_night = retrying(LastNight.of, previous, location, model, metric, table, raw)
+    if last_night is not None and group[0].carrying_passes:
+        monitor.begin("carry over")
+        starts[0] = drive(group[0].warm_start(last_night))
     fits = [step.fitting(start, blocks) for step, start in zip(group, starts, strict=True)]
     if group[0].shares_passes:
         fits[0] = _middle_passes(starts[0], blocks, pilot)
@@ -82,7 +89,8 @@ def fit_steps(plan: Plan, table: Table, raw: Blocks, previous: Model | None, mon
     clusterer, *rivals = (estimator for estimator, _ in results)
     own, *others = (entry(step.use, found) | more for step, (found, more) in zip(group, results, strict=True))
     model.steps.append(clusterer)
-    return Fitted(model, raw, blocks, True, [*entries, own | {"seconds": round(seconds, 4)}], rivals, others)
+    entries.append(own | {"seconds": round(seconds, 4)})
+    return Fitted(model, raw, blocks, True, entries, rivals, others, last_night)
 
 
 def entry(use: str, estimator: Any) -> dict[str, Any]:

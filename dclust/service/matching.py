@@ -1,8 +1,8 @@
 """Which of tonight's clusters continue last night's, and so keep their ids.
 
-Tonight's rows are labelled by both models, and clusters that share rows are the same cluster. A row counts
-only if it is typical of its old cluster. Otherwise a large new group, which the old model must also put
-somewhere, would take the id of its nearest neighbour.
+Tonight's rows get labels from both nights, and clusters that share rows are the same cluster. A row that the
+old model labels counts only if it is typical of its old cluster. Otherwise a large new group, which that
+model must also put somewhere, would take the id of its nearest neighbour.
 """
 
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dclust.algorithms.earlier import EARLIER
 from dclust.algorithms.neighbours import nearest_neighbours
 from dclust.engine.block import Block
 from dclust.metrics.contingency import Contingency
@@ -29,7 +30,7 @@ class Overlap(NamedTuple):
 
 def overlap_of(n_clusters: int, block: Block) -> Overlap:
     labels = block.columns["labels"]
-    every, typical = (Contingency.of(block.columns[name], labels) for name in ("previous", "typical"))
+    every, typical = (Contingency.of(block.columns[name], labels) for name in (EARLIER, "typical"))
     return Overlap(every, typical, input_means_of(n_clusters, block))
 
 
@@ -39,12 +40,13 @@ class Matching:
     changed_share: float
 
 
-def match_clusters(overlap: Overlap, previous: Model, order: np.ndarray) -> Matching:
+def match_clusters(overlap: Overlap, previous: Model, order: np.ndarray | None) -> Matching:
+    """Pair the clusters. Without the `order` of the old features, the shared rows alone decide."""
     from scipy.sparse import coo_array, eye_array, hstack
     from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-    centres, old_sizes = overlap.inputs.values[:, order], profile_of(previous).sizes
-    n_new, n_old = len(centres), len(old_sizes)
+    old_sizes = profile_of(previous).sizes
+    n_new, n_old = len(overlap.inputs.values), len(old_sizes)
     if overlap.every is None:
         return Matching(np.full(n_new, -1), 1.0)
     olds, news, counts = _cells(overlap.every)
@@ -59,12 +61,14 @@ def match_clusters(overlap: Overlap, previous: Model, order: np.ndarray) -> Matc
         enough = shared >= _LEAST_OVERLAP * np.minimum(old_sizes[old], new_sizes[new])
         return old[enough], new[enough], shared[enough]
 
-    # A cluster that has moved as a whole has few typical rows, but has not gone half-way to another.
-    old, new, shared = candidates(overlap.every)
-    near = _has_stayed(previous, old, centres[new])
-    weak = old[near], new[near], shared[near] / (1 + counts.sum())
-    old, new, worth = map(np.concatenate, zip(candidates(overlap.typical), weak, strict=True))
-    worth = worth * _closeness(old, profile_of(previous).centres[old] - centres[new])
+    old, new, worth = candidates(overlap.every)
+    if order is not None:
+        # A cluster that has moved as a whole has few typical rows, but has not gone half-way to another.
+        centres = overlap.inputs.values[:, order]
+        near = _has_stayed(previous, old, centres[new])
+        weak = old[near], new[near], worth[near] / (1 + counts.sum())
+        old, new, worth = map(np.concatenate, zip(candidates(overlap.typical), weak, strict=True))
+        worth = worth * _closeness(old, profile_of(previous).centres[old] - centres[new])
     # Each cluster also has a partner of its own, which stands for being new. Weights may not be zero.
     graph = coo_array((worth, (new.astype(np.int32), old.astype(np.int32))), (n_new, n_old)).tocsr()
     graph.data += 1

@@ -13,7 +13,6 @@ from dclust.service.labelling import with_input
 from dclust.service.matching import Matching, assign_ids, match_clusters, overlap_of
 from dclust.service.model import Model
 from dclust.service.monitor import Monitor
-from dclust.service.previous import feature_order, with_previous_labels
 from dclust.service.totals import means_of
 
 
@@ -24,12 +23,12 @@ def name_clusters(fitted: Fitted, previous: Model | None, monitor: Monitor) -> t
         return fitted, None
     n_clusters, dtype = clusterer.n_clusters_, fitted.prepared.dtype
     previous = previous if previous and previous.clusterer else None
-    order = feature_order(previous, model) if previous and "labels" in previous.outputs(dtype) else None
+    last_night = fitted.last_night
 
     blocks = fitted.prepared
     wanted: dict[str, Any] = {} if "distance" in clusterer.outputs(dtype) else {"means": means_of}
-    if previous and order is not None:
-        blocks = with_input(with_previous_labels(fitted.raw, previous, order), fitted)
+    if last_night:
+        blocks = with_input(last_night.labelled_input(), fitted)
         wanted["overlap"] = overlap_of
     if wanted:
         monitor.begin("survey")
@@ -41,11 +40,11 @@ def name_clusters(fitted: Fitted, previous: Model | None, monitor: Monitor) -> t
 
     ids, matching = np.arange(n_clusters, dtype=np.int32), None
     if previous:
-        if order is None:
-            monitor.warn("The last model cannot label this input, so all clusters get new ids.")
+        if last_night is None or found["overlap"].every is None:
+            monitor.warn("The last run can label none of these rows, so all clusters get new ids.")
             matching = Matching(np.full(n_clusters, -1), 1.0)
         else:
-            matching = match_clusters(found["overlap"], previous, order)
+            matching = match_clusters(found["overlap"], previous, last_night.order)
         ids = assign_ids(matching.earlier, previous.cluster_ids, monitor.run.next_cluster_id)
     means = found["means"].values if "means" in found else None
     return replace(fitted, model=replace(model, cluster_ids=ids, member_means=means)), matching

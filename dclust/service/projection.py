@@ -122,10 +122,12 @@ def _fitting_phases(
         # K-means leaves its last pass to the one that writes, and its first to an affine step before it.
         n_more = -group[0].shares_passes - group[0].shares_first_pass_with(last)
         cost, least = (_side_by_side(group, shape, n_more) for shape in (blocks, narrowest))
-        if is_nightly and group[0].carries_over:
-            # Two passes bring last night's mixture here, and one more weighs it against a fresh start.
-            phases.append(Phase("carry over", blocks, replace(cost, passes=2), least, reads_input=True))
-            cost = _side_by_side(group, blocks, 1)
+        if is_nightly and (n_carrying := group[0].carrying_passes):
+            phases.append(
+                Phase("carry over", blocks, replace(cost, passes=n_carrying), least, reads_input=True)
+            )
+            # One more pass may weigh last night's solution against a fresh one.
+            cost = _side_by_side(group, blocks, n_more + 1)
         phases.append(Phase(", ".join(step.use for step in group), blocks, cost, least, not clusters))
         if isinstance(last := group[-1].estimator, Transformer):
             is_share = isinstance(getattr(last, "n_components", None), float)

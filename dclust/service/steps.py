@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from types import NoneType
 from typing import Any, get_args
 
+from sklearn.base import clone
+
 from dclust.algorithms.affine import Affine
 from dclust.algorithms.base import Clusterer, Cost, Estimator
 from dclust.algorithms.centres import metric_of
-from dclust.algorithms.choose_k import CRITERIA, check_choice, choice_cost, choosing
-from dclust.algorithms.k_candidates import size_parameter
+from dclust.algorithms.choose_k import CRITERIA, Incumbent, check_choice, choice_cost, choosing
+from dclust.algorithms.earlier import CARRYING_PASSES, EARLIER, Earlier, WarmStarter
+from dclust.algorithms.k_candidates import size_parameter, with_k
 from dclust.algorithms.parameters import check_parameters, parameter_types
 from dclust.algorithms.registry import ALGORITHMS
 from dclust.data.messages import unknown, validated
@@ -38,9 +41,17 @@ class PlannedStep:
         return self.shares_passes and metric_of(self.estimator) == "euclidean" and isinstance(earlier, Affine)
 
     @property
-    def carries_over(self) -> bool:
-        """See `GaussianMixture.continuing`."""
-        return hasattr(self.estimator, "continuing")
+    def carrying_passes(self) -> int:
+        """The most that `warm_start` takes, or 0 if the step always starts afresh."""
+        carries = isinstance(self.estimator, WarmStarter) or hasattr(self.estimator, "continuing")
+        return CARRYING_PASSES if carries else 0
+
+    def fresh_start(self) -> Any:
+        return clone(self.estimator)
+
+    def warm_start(self, earlier: Earlier) -> Fit[Any]:
+        """Return a start for `fitting` that goes on from an earlier model."""
+        return _going_on(self.estimator, earlier)
 
     def check(self, blocks: Blocks) -> None:
         self.estimator.check(blocks)
@@ -48,8 +59,8 @@ class PlannedStep:
     def cost(self, blocks: Blocks) -> Cost:
         return self.estimator.cost(blocks.layout.n_rows, blocks.n_features, blocks.dtype)
 
-    def fitting(self, start: Estimator, blocks: Blocks) -> Fit[tuple[Any, dict[str, Any]]]:
-        """The fitted estimator, and what run.json should add about it. `start` is a copy to fit."""
+    def fitting(self, start: Any, blocks: Blocks) -> Fit[tuple[Any, dict[str, Any]]]:
+        """Return the estimator fitted from one of the step's starts, and what run.json adds about it."""
         return (yield from start.fitting(blocks)), {}
 
     def filled(self) -> Step:
@@ -64,7 +75,19 @@ class ChoosingStep(PlannedStep):
     parameter: str
     range: SizeRange
 
-    shares_passes = carries_over = False
+    shares_passes = False
+    carrying_passes = CARRYING_PASSES + 1  # a mixture's own, and one for the earlier centres
+
+    def fresh_start(self) -> None:
+        return None
+
+    def warm_start(self, earlier: Earlier) -> Fit[Incumbent]:
+        centres, k, starts = (yield from earlier.centres()), earlier.clusterer.n_clusters_, {}
+        # The neighbours too, so that a group which comes or goes leaves the other clusters as they were.
+        for near in self.range.sizes:
+            if abs(near - k) <= self.range.step:
+                starts[near] = yield from _going_on(with_k(self.estimator, near), earlier)
+        return Incumbent(k, centres, starts)
 
     def check(self, blocks: Blocks) -> None:
         check_choice(self.estimator, blocks, self.range.sizes, self.range.by)
@@ -73,14 +96,22 @@ class ChoosingStep(PlannedStep):
         shape = blocks.layout.n_rows, blocks.n_features, blocks.dtype
         return choice_cost(self.estimator, self.range.sizes, self.range.by, *shape)
 
-    def fitting(self, start: Estimator, blocks: Blocks) -> Fit[tuple[Any, dict[str, Any]]]:
-        # Candidates start afresh, or last night's number would have an edge over the others.
-        choice = yield from choosing(self.estimator, blocks, self.range.sizes, self.range.by)
-        curve = {"by": choice.criterion, "best_k": choice.best_k, "curve": plain(choice.table)}
-        return choice.best_estimator, {"choice": curve}
+    def fitting(self, start: Incumbent | None, blocks: Blocks) -> Fit[tuple[Any, dict[str, Any]]]:
+        choice = yield from choosing(self.estimator, blocks, self.range.sizes, self.range.by, start)
+        found = {"by": choice.criterion, "best_k": choice.best_k, "beyond": choice.beyond}
+        found |= {"kept": choice.passed_over is not None, "passed_over": choice.passed_over}
+        return choice.best_estimator, {"choice": found | {"curve": plain(choice.table)}}
 
     def filled(self) -> Step:
         return super().filled().model_copy(update={self.parameter: self.range.model_dump()})
+
+
+def _going_on(estimator: Any, earlier: Earlier) -> Fit[Any]:
+    if isinstance(estimator, WarmStarter):
+        return (yield from estimator.going_on_from(earlier))
+    if hasattr(estimator, "continuing") and estimator.can_continue(earlier.clusterer):
+        return (yield from estimator.continuing(earlier.clusterer, earlier.placed(), EARLIER))
+    return clone(estimator)
 
 
 def plan_steps(job: Job) -> tuple[list[PlannedStep], list[PlannedStep]]:

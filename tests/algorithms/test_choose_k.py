@@ -141,8 +141,9 @@ def test_only_the_chosen_candidate_warns(init):
     assert choose_k(estimator, rows, range(2, 7), "silhouette").best_k == 3
     with pytest.warns(DclustWarning) as caught:
         assert choose_k(estimator, rows, range(4, 7), "silhouette").best_k == 4
-    assert [str(warning.message).partition(" clusters")[0] for warning in caught] == [
-        "Only 3 of n_clusters=4"
+    assert [str(warning.message).partition(" clusters")[0].partition(",")[0] for warning in caught] == [
+        "Only 3 of n_clusters=4",
+        "The best k may lie below the range 4 to 6",
     ]
 
 

@@ -97,13 +97,13 @@ def test_clusters_that_all_move_keep_their_ids(blobs, write_store, job, output):
     assert run.drift["clusters"]["0"]["centre_distance"] == pytest.approx(8)
 
 
-def test_other_features_give_new_ids_and_a_warning(blobs, write_store, job):
+def test_ids_outlast_a_feature(blobs, write_store, job):
     rows = blobs(50, 50, 50)[0]
     write_store(rows)
     dclust.run(job(nightly={}))
     write_store(rows[:, :2])
-    with pytest.warns(dclust.DclustWarning, match="new ids"):
-        assert list(dclust.run(job(nightly={})).cluster_sizes) == ["3", "4", "5"]
+    run = dclust.run(job(nightly={}))
+    assert (list(run.cluster_sizes), run.drift["changed_share"]) == (["0", "1", "2"], 0)
 
 
 @pytest.mark.filterwarnings("ignore::dclust.DclustWarning")
