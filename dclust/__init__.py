@@ -6,7 +6,7 @@ from typing import Any
 from dclust.algorithms.registry import ALGORITHMS
 from dclust.errors import DclustWarning, InputChangedError, InputError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, because start-up is half of a short job.
 _HOMES = {entry.class_name: entry.module for entry in ALGORITHMS.values()} | {
@@ -19,8 +19,10 @@ _HOMES = {entry.class_name: entry.module for entry in ALGORITHMS.values()} | {
     "open_result": "dclust.service.results",
     "load_model": "dclust.service.model",
     **dict.fromkeys(["status", "wait", "cancel", "logs", "runs"], "dclust.service.control"),
+    **dict.fromkeys(["verify", "promote", "pin"], "dclust.service.upkeep"),
     **dict.fromkeys(
-        ["ClusterError", "OutputBusyError", "RunCancelledError", "RunTimeoutError"], "dclust.service.errors"
+        ["ClusterError", "DamagedRunError", "OutputBusyError", "RunCancelledError", "RunTimeoutError"],
+        "dclust.service.errors",
     ),
 }
 _SUBMODULES = ("metrics", "plot")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from dclust.cli.statuses import FAILED, exit_status
+from dclust.cli.statuses import DONE, FAILED, exit_status
 from dclust.cli.summaries import run_as_data, show_run
 from dclust.cli.text import Json, columns, show
 from dclust.errors import InputError
@@ -14,6 +14,7 @@ from dclust.report.wording import format_duration, printable
 
 OutputStore = Annotated[str, Argument(metavar="OUTPUT", help="A job's output.store: a path or a URL.")]
 RunId = Annotated[str | None, Option("--run", metavar="ID", help="By default the newest run.")]
+GoodRunId = Annotated[str | None, Option("--run", metavar="ID", help="By default the latest good run.")]
 
 
 def status(
@@ -22,7 +23,7 @@ def status(
     max_age: Annotated[
         str | None,
         Option(
-            metavar="DURATION", help="Exit 1 if the run went wrong, or the last good one is older than this."
+            metavar="DURATION", help="Exit 1 if the run went wrong, or the last good one is damaged or older."
         ),
     ] = None,
     as_json: Json = False,
@@ -32,14 +33,15 @@ def status(
     Example: dclust status out/scene --max-age 26h
     """
     from dclust.service import control
+    from dclust.service.output import RunStore
 
-    alarm = None if max_age is None else control.staleness(output, max_age)
+    alarm = None if max_age is None else control.alarm(output, max_age)
     try:
         run = control.status(output, run_id)
     except InputError as error:
         # To a monitor, a job that has never run is a failure like any other.
         raise (NothingRunError(str(error)) if alarm and not run_id else error) from None
-    if max_age is not None and exit_status(run):
+    if max_age is not None and exit_status(run) and run.run_id != RunStore.at(output).latest_id():
         alarm = f"The run {run.run_id} has the status {run.status}."
     show_run(run, as_json, alarm=alarm)
     if alarm:
@@ -106,28 +108,75 @@ def runs(output: OutputStore, as_json: Json = False) -> None:
     """
     from dclust.service import control
     from dclust.service.output import RunStore
+    from dclust.service.retention import pinned
 
-    found, latest = control.runs(output), RunStore.at(output).latest()
-    latest_id = latest and latest.run_id
+    found, latest_id, pins = (
+        control.runs(output),
+        RunStore.at(output).latest_id(),
+        pinned(RunStore.at(output)),
+    )
     if as_json:
-        print(json.dumps([run_as_data(run) | {"latest": run.run_id == latest_id} for run in found]))
+        marks = [{"latest": run.run_id == latest_id, "pinned": run.run_id in pins} for run in found]
+        print(json.dumps([run_as_data(run) | mark for run, mark in zip(found, marks, strict=True)]))
         return
     rows: list[list[object]] = [["run", "status", "time", "rows", "clusters", ""]]
     for run in found:
         fault = (run.error or "; ".join(run.unmet)).partition("\n")[0][:80]
-        note = "latest" if run.run_id == latest_id else fault
+        notes = ["latest" if run.run_id == latest_id else fault, "pinned" if run.run_id in pins else ""]
+        note = ", ".join(filter(None, notes))
         took = run.seconds and format_duration(run.seconds)
         rows.append([run.run_id, run.status, took, run.n_rows, run.n_clusters, note])
     show(columns(rows) if found else [f"{output} holds no runs."])
 
 
-def report(
+def verify(output: OutputStore, run_id: GoodRunId = None, as_json: Json = False) -> None:
+    """Check every file of a run against what was written. Exit status 1 names the damage.
+
+    Example: dclust verify out/scene
+    """
+    from dclust.service import upkeep
+
+    damage = upkeep.verify(output, run_id)
+    if as_json:
+        print(json.dumps({"whole": not damage, "damage": damage}))
+    else:
+        show([f"{fault}." for fault in damage] or ["The run is whole: every file is as it was written."])
+    raise Exit(FAILED if damage else DONE)
+
+
+def promote(
     output: OutputStore,
-    run_id: Annotated[
-        str | None, Option("--run", metavar="ID", help="By default the latest good run.")
-    ] = None,
+    run_id: Annotated[str, Option("--run", metavar="ID", help="`dclust runs` lists them.")],
     as_json: Json = False,
 ) -> None:
+    """Make an earlier or a rejected run the latest. Cluster ids are never reused afterwards.
+
+    Example: dclust promote out/scene --run 20270102T031500-482913
+    """
+    from dclust.service import upkeep
+
+    run = upkeep.promote(output, run_id)
+    print(json.dumps(run_as_data(run)) if as_json else f"The run {run.run_id} is now the latest.")
+
+
+def pin(
+    output: OutputStore,
+    run_id: GoodRunId = None,
+    remove: Annotated[bool, Option("--remove", help="Take the pin away.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Spare a run from a nightly job's `keep`.
+
+    Example: dclust pin out/scene --run 20270102T031500-482913
+    """
+    from dclust.service import upkeep
+
+    run = upkeep.pin(output, run_id, remove=remove)
+    text = f"The run {run.run_id} is {'not ' if remove else ''}pinned."
+    print(json.dumps(run_as_data(run) | {"pinned": not remove}) if as_json else text)
+
+
+def report(output: OutputStore, run_id: GoodRunId = None, as_json: Json = False) -> None:
     """Draw a run's report.html again, and print where it is. The input is not read.
 
     Example: dclust report out/scene

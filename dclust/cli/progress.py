@@ -1,21 +1,31 @@
 """Progress on standard error: a bar on a terminal, and plain lines elsewhere."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from dclust.cli.statuses import exit_status_of
 from dclust.report.wording import printable
 from dclust.service.display import Display
+from dclust.service.errors import explain
 from dclust.service.record import Progress, now
 
 
-class _Lines(Display):
+class _OfCommand(Display):
+    def give_up(self, error: Exception) -> None:
+        """End the process, which nothing else would do while its main thread is stuck."""
+        print(f"Error: {printable(explain(error))}", file=sys.stderr, flush=True)
+        os._exit(exit_status_of(error))
+
+
+class _Lines(_OfCommand):
     def log(self, line: str) -> None:
         print(f"{now():%Y-%m-%dT%H:%M:%SZ} {printable(line)}", file=sys.stderr, flush=True)
 
 
-class _Bar(Display):
+class _Bar(_OfCommand):
     def __init__(self, bar: Any) -> None:
         self.bar, self.task = bar, bar.add_task("starting", total=None)
 

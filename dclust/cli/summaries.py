@@ -11,10 +11,12 @@ if TYPE_CHECKING:
     from dclust.service.record import Run
 
 _MOST_SIZES = 12
+_STALLED_SECONDS = 5
 
 
 def run_as_data(run: "Run") -> dict[str, Any]:
-    return json.loads(run.model_dump_json()) | {"path": run.path, "up_to_date": run.up_to_date}
+    unstored = {"path": run.path, "up_to_date": run.up_to_date, "stalled_seconds": run.stalled_seconds}
+    return json.loads(run.model_dump_json()) | unstored
 
 
 def show_run(run: "Run", as_json: bool, **more: Any) -> None:
@@ -37,6 +39,8 @@ def _facts(run: "Run") -> list[tuple[str, str]]:
     if progress := run.progress:
         tasks = f": {progress.done} of {progress.total} tasks" if progress.total > 1 else ""
         facts.append(("now", f"{progress.stage}{tasks} (as of {run.updated:%H:%M:%S} UTC)"))
+    if (stalled := run.stalled_seconds or 0) > _STALLED_SECONDS:
+        facts.append(("stalled", f"no progress for {format_duration(stalled)}"))
     if run.is_complete:
         facts += _findings(run)
     facts += [("warning", warning) for warning in run.warnings]

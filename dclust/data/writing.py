@@ -1,6 +1,6 @@
 """Results on the input's grid, as a Zarr store that plain xarray opens.
 
-writer = ResultWriter.create(location, table, {"labels": output}, cluster_ids)
+writer = ResultWriter.create(put, table, {"labels": output}, cluster_ids)
 ...in a pass with `include_empty=True`:  writer.write(block, {"labels": output(block)})
 writer.finish(size=..., centres=...)
 """
@@ -16,7 +16,7 @@ from dclust.data.conventions import encode_times
 from dclust.data.creating import consolidate, create_array, put_array
 from dclust.data.fields import Field
 from dclust.data.grid import Grid, own_attributes
-from dclust.data.storage import Location, explained, resolve, zarr_store
+from dclust.data.staging import Put, StagedGroup
 from dclust.data.table import Table
 from dclust.engine.block import Block, Output
 from dclust.engine.threads import strips
@@ -34,56 +34,49 @@ _RESERVED |= {"labels", "distance", "distances", "probabilities", "log_density",
 
 @dataclass(frozen=True)
 class ResultWriter:
-    """Holds a location and no credentials, so it can travel to workers. No two blocks share a chunk."""
+    """Writes a result through `put`. It can travel to workers, and no two blocks share a chunk."""
 
-    location: str
+    put: Put
+    metadata: dict[str, bytes]
     fills: dict[str, float]
 
     @classmethod
-    def create(
-        cls, location: Location, table: Table, outputs: Mapping[str, Output], cluster_ids: Any = None
-    ) -> Self:
-        """Replace whatever is at the location by empty per-row arrays and their coordinates.
+    def create(cls, put: Put, table: Table, outputs: Mapping[str, Output], cluster_ids: Any = None) -> Self:
+        """Lay out the per-row arrays, and store their coordinates.
 
         Only the `dtype` and `width` of each output are used. `embedding` gains the dimension `component`,
         and any other wide output the dimension `cluster`, in the order of `cluster_ids`.
         """
-        import zarr
-
-        grid, layout = table.grid, table.blocks.layout
-        with explained(location):
-            store = zarr_store(location, read_only=False)
-            group = zarr.create_group(store, overwrite=True, attributes={"format_version": FORMAT_VERSION})
-            for name, coord in grid.coords_on(grid.rows).items():
-                _copy(group, name, coord)
-            if cluster_ids is not None:
-                put_array(group, "cluster", ["cluster"], cluster_ids)
-            for name, output in outputs.items():
-                wide = ["component" if name == "embedding" else "cluster"] * len(output.row_shape)
-                about = _references(grid, grid.rows) | ({"long_name": _LABELS} if name == "labels" else {})
-                dims = [*map(_own, grid.rows), *wide]
-                shape, chunks = layout.shape + output.row_shape, layout.block_shape + output.row_shape
-                if wide == ["cluster"]:
-                    column_bytes = layout.block_rows * np.dtype(output.dtype).itemsize
-                    chunks = (*layout.block_shape, min(chunks[-1], _STRIP_BYTES // column_bytes))
-                create_array(
-                    group, name, dims, shape, output.dtype, chunks, fill_value=output.fill, attributes=about
-                )
-        return cls(resolve(location), {name: output.fill for name, output in outputs.items()})
+        grid, layout, staged = table.grid, table.blocks.layout, StagedGroup(put)
+        group = staged.group.update_attributes({"format_version": FORMAT_VERSION})
+        for name, coord in grid.coords_on(grid.rows).items():
+            _copy(staged, name, coord)
+        if cluster_ids is not None:
+            put_array(group, "cluster", ["cluster"], cluster_ids)
+        for name, output in outputs.items():
+            wide = ["component" if name == "embedding" else "cluster"] * len(output.row_shape)
+            about = _references(grid, grid.rows) | ({"long_name": _LABELS} if name == "labels" else {})
+            dims = [*map(_own, grid.rows), *wide]
+            shape, chunks = layout.shape + output.row_shape, layout.block_shape + output.row_shape
+            if wide == ["cluster"]:
+                column_bytes = layout.block_rows * np.dtype(output.dtype).itemsize
+                chunks = (*layout.block_shape, min(chunks[-1], _STRIP_BYTES // column_bytes))
+            create_array(
+                group, name, dims, shape, output.dtype, chunks, fill_value=output.fill, attributes=about
+            )
+        return cls(put, staged.metadata(), {name: output.fill for name, output in outputs.items()})
 
     def write(self, block: Block, values: Mapping[str, np.ndarray]) -> None:
-        """Store one value, or one row of values, for each complete row of a block. A retry is harmless."""
-        import zarr
-
+        """Store one value, or one row of values, for each complete row of a block."""
         region = (...,) if block.index is None else block.layout.region(block.index)
-        with explained(self.location):
-            store = zarr_store(self.location, read_only=False)
-            for name, present in values.items():
-                array = zarr.open_array(store, path=name, mode="r+", zarr_format=3)
-                array = array.with_config({"write_empty_chunks": True})
-                cuts = zip(strips(array.shape[-1], array.chunks[-1])) if present.ndim > 1 else [()]
-                for cut in cuts:
-                    array[*region, *cut] = block.expand(present[:, *cut], self.fills[name])
+        staged = StagedGroup(self.put, self.metadata)
+        for name, present in values.items():
+            array: Any = staged.group[name]
+            array = array.with_config({"write_empty_chunks": True})
+            cuts = zip(strips(array.shape[-1], array.chunks[-1])) if present.ndim > 1 else [()]
+            for cut in cuts:
+                array[*region, *cut] = block.expand(present[:, *cut], self.fills[name])
+                staged.flush()
 
     def finish(
         self,
@@ -91,33 +84,28 @@ class ResultWriter:
         size: np.ndarray | None = None,
         centres: np.ndarray | None = None,
         exemplars: np.ndarray | None = None,
-        attributes: Mapping[str, Any] | None = None,
     ) -> None:
         """Add the per-cluster arrays, in the order of `cluster_ids`, and make the store ready to open.
 
         `centres` is (clusters, the table's features). `exemplars` is (clusters, rank), of the rows'
         `Block.positions`, nearest first and padded with `NO_EXEMPLAR`.
         """
-        import zarr
-
-        grid = table.grid
-        with explained(self.location):
-            group = zarr.open_group(zarr_store(self.location, read_only=False), mode="r+", zarr_format=3)
-            if size is not None:
-                put_array(group, "size", ["cluster"], size)
-            if centres is not None:
-                for name, coord in grid.coords_on(grid.features).items():
-                    if coord.dims:
-                        _copy(group, name, coord)
-                dims = ["cluster", *map(_own, grid.features)]
-                put_array(
-                    group, "centres", dims, table.on_feature_grid(centres), **_references(grid, grid.features)
-                )
-            if exemplars is not None:
-                _put_exemplars(group, grid, np.asarray(exemplars, np.int64))
-            if attributes:
-                group.update_attributes(dict(attributes))
-            consolidate(group)
+        grid, staged = table.grid, StagedGroup(self.put, self.metadata)
+        group = staged.group
+        if size is not None:
+            put_array(group, "size", ["cluster"], size)
+        if centres is not None:
+            for name, coord in grid.coords_on(grid.features).items():
+                if coord.dims:
+                    _copy(staged, name, coord)
+            dims = ["cluster", *map(_own, grid.features)]
+            put_array(
+                group, "centres", dims, table.on_feature_grid(centres), **_references(grid, grid.features)
+            )
+        if exemplars is not None:
+            _put_exemplars(group, grid, np.asarray(exemplars, np.int64))
+        consolidate(group)
+        staged.close()
 
 
 def _own(name: str) -> str:
@@ -132,9 +120,9 @@ def _references(grid: Grid, dims: Mapping[str, int]) -> dict[str, Any]:
     }
 
 
-def _copy(group: Any, name: str, coord: Field) -> None:
-    """Decoded, apart from times, and so with none of the input's encoding."""
-    dims = list(map(_own, coord.dims))
+def _copy(staged: StagedGroup, name: str, coord: Field) -> None:
+    """Store a coordinate decoded, apart from times, and so with none of the input's encoding."""
+    group, dims = staged.group, list(map(_own, coord.dims))
     if not coord.is_stored or not dims:
         _put_values(group, _own(name), dims, coord.values(), coord)
         return
@@ -147,6 +135,7 @@ def _copy(group: Any, name: str, coord: Field) -> None:
                 group, _own(name), dims, coord.shape, values.dtype, layout.block_shape, attributes=attributes
             )
         array[region] = values
+        staged.flush()
 
 
 def _put_values(group: Any, name: str, dims: Sequence[str], values: np.ndarray, coord: Field) -> None:

@@ -30,6 +30,10 @@ class Observer:
         """Wraps each pass over stored data. Fits are repeatable, so a recorded answer may stand in."""
         return compute()
 
+    def choose(self, name: str, value: T) -> T:
+        """Wraps a choice that shapes the coming passes but not their result, so that a replay repeats it."""
+        return value
+
     def advance(self, done: int, total: int) -> None:
         """Told of the current pass's finished tasks, as they finish and at intervals on a cluster."""
 

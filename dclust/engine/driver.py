@@ -38,7 +38,7 @@ def _answer(fit: Fit[T]) -> T:
             group = [requests[number] for number in numbers]
             blocks, name = group[0].blocks, _name(group[0].function)
             run = partial(_RUNNERS[type(group[0])], blocks, name, group)
-            results = run() if blocks.in_memory else observer.run_pass(name, run)
+            results = run() if blocks.in_memory else observer.run_pass(_identity(group), run)
             for number, result in zip(numbers, results, strict=True):
                 answers[number] = result
 
@@ -48,6 +48,13 @@ def _shared_passes(requests: list[Request]) -> list[list[int]]:
     for number, request in enumerate(requests):
         groups.setdefault((type(request), request.blocks), []).append(number)
     return list(groups.values())
+
+
+def _identity(group: list[Request]) -> str:
+    """What a pass asks, and of which blocks. A recorded answer stands in only for the same question."""
+    within = group[0].blocks.within
+    names = ",".join(dict.fromkeys(_name(request.function) for request in group))
+    return f"{names}*{len(group)}" + (f"@{within.start}+{within.size}" if within else "")
 
 
 def _name(function: Any) -> str:

@@ -12,6 +12,7 @@ from dask.task_spec import TaskRef
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.builder import MAX_SPAN, Builder, identity
+from dclust.engine.context import current
 from dclust.engine.local import inline_block, is_small, local_loaders
 from dclust.engine.merging import Span, fold, merge
 from dclust.engine.shares import share_again
@@ -34,6 +35,7 @@ def in_parts(blocks: Blocks) -> dict[Span, Blocks]:
     """
     n_threads = Builder(blocks).n_threads
     size = max(MAX_SPAN, 1 << (min(_MOST_EACH, _FEWEST_EACH * n_threads) * n_threads - 1).bit_length())
+    size = current().observer.choose("part size", size)
     parts = (Span(start, size) for start in range(0, blocks.layout.n_blocks, size))
     return {part: replace(blocks, within=part) for part in parts}
 

@@ -1,47 +1,65 @@
 """What becomes of a job once it holds the output: nothing, a new run, or another attempt at the last."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from importlib.metadata import version
-from itertools import takewhile
+
+from llvmlite.binding import get_host_cpu_name
 
 import dclust
 from dclust.errors import InputError
-from dclust.service.control import mark_abandoned
+from dclust.service.attempt import Attempt
 from dclust.service.errors import OutputBusyError
-from dclust.service.job import Job
+from dclust.service.history import History
+from dclust.service.job import Job, digest_of
 from dclust.service.lock import Lock, lock_of
-from dclust.service.output import CANCEL, CHECKPOINTS, RunStore
+from dclust.service.manifest import essential, find_damage, in_words
+from dclust.service.output import RunStore
 from dclust.service.plan import Plan
 from dclust.service.record import Run
+from dclust.service.retention import clear_work, discard, is_discarded, pin_run
+from dclust.service.settling import settle
 
 _PACKAGES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "xarray", "zarr")
 
 
-def admit(plan: Plan, output: RunStore, lock: Lock, force: bool) -> Run:
-    """The record to carry on with, not yet written, or the latest one if that is `up_to_date`."""
-    unfinished, latest = _settle(output), output.latest()
-    start = plan.saved_model or (latest if plan.job.nightly else None)
-    base = start.run_id if start else None
-    run = _new_run(plan.job, output)
-    run.input_fingerprint, run.model_run = plan.table.fingerprint(), base
+def admit(plan: Plan, output: RunStore, lock: Lock, force: bool, started: datetime | None) -> Attempt:
+    """Claim a run for a job: `running` if it has `started`, or else `queued`.
 
-    def is_same(other: Run) -> bool:
-        is_known = run.input_fingerprint is not None and not force
-        return is_known and (other.job_hash, other.input_fingerprint) == (run.job_hash, run.input_fingerprint)
+    If the job need not run, the attempt's run is the latest one, which is then `up_to_date`.
+    """
+    job, saved = plan.job, plan.saved_model
+    _pin_model(job)
+    history, unfinished = settle(output, lock)
+    run = _new_run(job, output, history)
+    previous = _previous_run(output, history, run.warnings) if job.nightly or history.is_nightly else None
+    run.previous_run = previous.run_id if previous else None
+    run.model_run = saved.run_id if saved else run.previous_run
+    run.input_fingerprint, run.forced = plan.table.fingerprint(), force
+    if (job.nightly or history.is_nightly) and history.published:
+        run.first_cluster_id = run.next_cluster_id
 
-    if plan.job.nightly and latest and is_same(latest) and (not plan.saved_model or latest.model_run == base):
-        latest.up_to_date = True
-        return latest
-    if unfinished and _can_resume(output, last := unfinished[0]) and is_same(last) and last.model_run == base:
+    may_reuse = run.input_fingerprint is not None and not force
+    if may_reuse and job.nightly and previous and _is_current(output, previous, run):
+        previous.up_to_date = True
+        return Attempt(output, previous, lock)
+    resumes = may_reuse and unfinished and checkpoint_key(run) in _resumable_keys(output, unfinished[0])
+    last = unfinished[0] if resumes else None
+    if last is not None:
         run.run_id, run.path, run.created = last.run_id, last.path, last.created
         run.interruptions = [*last.interruptions, last.error or ""]
-        output.folder_of(run.run_id).remove(CANCEL)
     for other in unfinished:
-        if other.run_id != run.run_id and other.job:
-            output.discard_work(other.run_id)
-    lock.name_run(run.run_id)
-    return run
+        if other is not last:
+            discard(output, other.run_id, lock)
+    clear_work(output, run.run_id, lock)
+
+    if started is not None:
+        run.status, run.created, run.started = "running", min(run.created, started), started
+    run.submission = lock.me.submission
+    (attempt := Attempt(output, run, lock)).claim(last)
+    return attempt
 
 
 def record_refusal(job: Job, error: Exception) -> None:
@@ -50,15 +68,15 @@ def record_refusal(job: Job, error: Exception) -> None:
     with suppress(OSError, InputError, OutputBusyError):
         if job.nightly is None or next(output.runs(), None) is None:
             return
-        with lock_of(output.folder):
-            unfinished = _settle(output)
+        with lock_of(output.folder) as lock:
+            history, unfinished = settle(output, lock)
             # Only the newest run can be resumed, so one that has checkpoints stays the newest.
-            if unfinished and _can_resume(output, run := unfinished[0]):
-                run.interruptions.append(run.error or "")
-            else:
-                run = _new_run(job, output)
+            last = unfinished[0] if unfinished and _resumable_keys(output, unfinished[0]) else None
+            run = _new_run(job, output, history)
+            if last is not None:
+                run = last.model_copy(update={"interruptions": [*last.interruptions, last.error or ""]})
             run.fail(error)
-            output.write(run)
+            Attempt(output, run, lock).claim(last)
 
 
 def versions() -> dict[str, str]:
@@ -66,34 +84,68 @@ def versions() -> dict[str, str]:
     return {"dclust": dclust.__version__, "python": python} | {name: version(name) for name in _PACKAGES}
 
 
-def _new_run(job: Job, output: RunStore) -> Run:
-    run_id, next_id = output.new_id(), 0
-    for earlier in output.runs():
-        next_id = max(next_id, earlier.next_cluster_id)
-        if earlier.is_complete:
-            break
+def checkpoint_key(run: Run) -> str:
+    """A digest of all that a run's answers depend on. They repeat only on the same software and processor."""
+    facts = run.job_hash, run.input_fingerprint, run.model_run, run.previous_run, run.first_cluster_id
+    return digest_of([*facts, run.versions, get_host_cpu_name()])
+
+
+def _new_run(job: Job, output: RunStore, history: History) -> Run:
+    run_id = output.new_id()
     return Run(
         run_id=run_id,
         path=output.folder_of(run_id).location,
         status="queued",
         job=job.as_data(),
         job_hash=job.digest(),
-        next_cluster_id=next_id,
+        next_cluster_id=history.next_cluster_id,
         versions=versions(),
     )
 
 
-def _settle(output: RunStore) -> list[Run]:
-    """End the records of runs that died. Gives those since the last complete one, newest first."""
-    latest = output.latest()
-    unfinished = takewhile(lambda run: not run.is_complete, output.runs())
-    runs = [run for run in unfinished if latest is None or run.run_id > latest.run_id]
-    for run in runs:
-        if not run.is_over:
-            mark_abandoned(run, output.is_cancelled(run.run_id))
-            output.write(run)
-    return runs
+def _pin_model(job: Job) -> None:
+    """Spare the fixed run that a job names as its model, where this process may write to that output."""
+    source, run_id = RunStore.naming(job.model) if job.model else (None, None)
+    if source and run_id:
+        with suppress(OSError, InputError):
+            pin_run(source, run_id)
 
 
-def _can_resume(output: RunStore, run: Run) -> bool:
-    return run.status == "failed" and bool((output.folder_of(run.run_id) / CHECKPOINTS).names())
+def _previous_run(output: RunStore, history: History, warnings: list[str]) -> Run | None:
+    """The run that a night goes on from: `latest` if it is whole, or else the newest before it that is."""
+    passed_over = []
+    if history.published and output.latest_id() is None:
+        passed_over.append("`latest` is missing")
+    for run_id, run in _candidates(output, history):
+        if not (damage := essential(find_damage(output, run_id))):
+            warnings += [f"This run goes on from {run_id}, since {reason}." for reason in passed_over]
+            return run
+        passed_over.append(f"the run {run_id} is damaged: {in_words(damage)}")
+    warnings += [f"No whole run is left to go on from, since {reason}." for reason in passed_over]
+    return None
+
+
+def _candidates(output: RunStore, history: History) -> Iterator[tuple[str, Run | None]]:
+    present = set(output.ids())
+    for run_id in dict.fromkeys([output.latest_id(), *filter(present.__contains__, history.published[::-1])]):
+        if run_id is not None:
+            run = output.read(run_id)
+            # A job that was run once here, and fitted no clusters of its own, has no ids to hand on.
+            is_aside = (
+                run and run.job and not run.job["nightly"] and (run.job["model"] or run.n_clusters is None)
+            )
+            if not (is_aside and history.is_nightly):
+                yield run_id, run
+
+
+def _is_current(output: RunStore, previous: Run, run: Run) -> bool:
+    """Whether `latest` is a whole run of the same job, on the same input and with the same saved model."""
+    is_same = (previous.job_hash, previous.input_fingerprint) == (run.job_hash, run.input_fingerprint)
+    has_same_model = run.job["model"] is None or previous.model_run == run.model_run
+    return is_same and has_same_model and output.latest_id() == previous.run_id
+
+
+def _resumable_keys(output: RunStore, run: Run) -> list[str]:
+    """The keys under which a run has checkpoints, if it may go on at all."""
+    may_go_on = run.status == "failed" and not is_discarded(output, run.run_id)
+    return output.checkpoints_of(run.run_id).names() if may_go_on else []

@@ -14,7 +14,6 @@ from uuid import uuid4
 
 from dclust.service.codec import Arrays, NotStorableError, decode, encode, packed, unpacked
 from dclust.service.folder import Folder
-from dclust.service.output import CHECKPOINTS
 
 T = TypeVar("T")
 
@@ -24,13 +23,9 @@ _BYTES_PER_SECOND = 4 * 2**20
 
 
 class Checkpoints:
-    def __init__(self, run_folder: Folder, key: str) -> None:
-        """`key` stands for all that the answers depend on."""
-        self.run_folder = run_folder
-        self.folder = folder = run_folder / CHECKPOINTS / key
-        # The result may be written afresh now, and they would vouch for its blocks.
-        for other in set((run_folder / CHECKPOINTS).names()) - {key}:
-            (run_folder / CHECKPOINTS).remove(other)
+    def __init__(self, folder: Folder) -> None:
+        """The folder's name must stand for all that the answers depend on."""
+        self.folder = folder
         self._pending: deque[tuple[str, Any, Arrays]] = deque()
         self._open = lru_cache(1)(self._read)
         self._files = {key: name for name in folder.names() for key in self._open(name)[0]}
@@ -63,8 +58,7 @@ class Checkpoints:
         if not batch:
             return
         arrays = {name: array for _, _, some in batch for name, array in some.items()}
-        self.run_folder.sync()  # an answer may say that blocks of the result are written
-        self.folder.write(f"{uuid4().hex}.npz", packed({key: tree for key, tree, _ in batch}, arrays))
+        self.folder.create(f"{uuid4().hex}.npz", packed({key: tree for key, tree, _ in batch}, arrays))
 
     def _read(self, name: str) -> tuple[dict[str, Any], Arrays]:
         return unpacked(self.folder.read(name) or b"") or ({}, {})

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from dclust.data.objects import objects_at
+from dclust.engine.context import current
 from dclust.engine.waiting import ask, worker_threads
 from dclust.errors import ClusterError, InputError
-from dclust.service.folder import TEMPORARY, folder_at
-from dclust.service.output import RECORD
+from dclust.service.folder import TEMPORARY
+from dclust.service.output import RunStore
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -63,13 +64,13 @@ def _require_same(client: "Client", name: str, attribute: str, wait_seconds: flo
             )
 
 
-def check_storage(client: "Client", store: str | None, run_location: str, wait_seconds: float) -> None:
+def check_storage(client: "Client", store: str | None, output: str, run_id: str) -> None:
     """Refuse workers that cannot read the input, or read and write the run's folder."""
 
     async def question() -> dict[str, str | None]:
-        return await client.run(_storage_fault, store, run_location, on_error="ignore")
+        return await client.run(_storage_fault, store, output, run_id, on_error="ignore")
 
-    for worker, fault in ask(client, question, wait_seconds).items():
+    for worker, fault in ask(client, question, current().wait).items():
         if fault is not None:
             raise ClusterError(
                 f"The worker {worker} {fault.rstrip('.')}. Every worker needs the input and the output at "
@@ -77,25 +78,25 @@ def check_storage(client: "Client", store: str | None, run_location: str, wait_s
             )
 
 
-async def _storage_fault(store: str | None, run_location: str) -> str | None:
+async def _storage_fault(store: str | None, output: str, run_id: str) -> str | None:
     # On a thread of its own, because the worker's may all be busy and its event loop must not wait.
-    return await asyncio.to_thread(_try_storage, store, run_location)
+    return await asyncio.to_thread(_try_storage, store, output, run_id)
 
 
-def _try_storage(store: str | None, run_location: str) -> str | None:
+def _try_storage(store: str | None, output: str, run_id: str) -> str | None:
     # The job's modules load here on all workers at once, rather than in the first task of each.
     import_module("dclust.service.submission")
-    folder, probe = folder_at(run_location), f"{TEMPORARY}{uuid4().hex}"
+    place, probe = RunStore.at(output), f"{TEMPORARY}{uuid4().hex}"
     try:
         if store is not None:
             objects_at(store).folders("")
     except (OSError, InputError) as error:
         return f"cannot read the input: {error}"
     try:
-        if folder.read(RECORD) is None:
-            return f"does not see {run_location}"
-        folder.write(probe, b"")
-        folder.remove(probe)
+        if place.read(run_id) is None:
+            return f"does not see {place.folder_of(run_id).location}"
+        place.work.create(probe, b"")
+        place.work.remove(probe)
     except (OSError, InputError) as error:
         return f"cannot write the output: {error}"
     return None

@@ -7,9 +7,12 @@ from dclust.data.storage import Location
 from dclust.errors import InputError
 from dclust.report.wording import format_duration
 from dclust.service.durations import parse_duration
+from dclust.service.history import History, awaits_publishing, publish, stored_history
 from dclust.service.lock import lock_of
-from dclust.service.output import CANCEL, LOG, RunStore
+from dclust.service.manifest import essential, find_damage, in_words
+from dclust.service.output import LOG, RunStore
 from dclust.service.record import Run, now
+from dclust.service.settling import abandoned, end_abandoned
 
 # Nobody holds the lock while a run waits for a thread, or while Dask restarts a driver whose worker died.
 QUEUE_SECONDS = 3600
@@ -18,18 +21,19 @@ _POLL_SECONDS = 0.25
 
 
 def status(output: Location, run_id: str | None = None) -> Run:
-    """The newest run, or the one named. A run whose driver has died is shown as failed."""
+    """The newest run, or the one named. A run whose driver has died is shown as failed, and stays so."""
     place = RunStore.at(output)
     run = place.read(run_id) if run_id else next(place.runs(), None)
     if run is None:
         raise InputError(f"{place} holds no {f'run {run_id}' if run_id else 'runs'}.")
-    return _as_it_is(place, run)
+    return _as_it_is(place, run, stored_history(place))
 
 
 def runs(output: Location) -> list[Run]:
     """Every run, oldest first."""
     place = RunStore.at(output)
-    return [_as_it_is(place, run) for run in place.runs()][::-1]
+    found, history = list(place.runs()), stored_history(place)
+    return [_as_it_is(place, run, history) for run in reversed(found)]
 
 
 def wait(output: Location, run_id: str | None = None, timeout: str | float | None = None) -> Run:
@@ -52,10 +56,17 @@ def watch(output: Location, run_id: str | None = None, timeout: str | float | No
 
 
 def cancel(output: Location, run_id: str | None = None) -> Run:
-    """Ask a run to stop, and return at once. A run that has ended is left as it is."""
-    run = status(output, run_id)
+    """Ask a run to stop, and return at once. Unless the returned run has ended, it will never succeed."""
+    place, run = RunStore.at(output), status(output, run_id)
+
+    def requested(stored: Run | None) -> Run | None:
+        nonlocal run
+        run = stored or run
+        run.cancel_requested |= not run.is_over
+        return None if stored is None or run.is_over else run
+
     if not run.is_over:
-        RunStore.at(output).folder_of(run.run_id).write(CANCEL, now().isoformat().encode())
+        place.update(run.run_id, requested)
     return run
 
 
@@ -64,55 +75,46 @@ def logs(output: Location, run_id: str | None = None) -> str:
     return (folder.read(LOG) or b"").decode(errors="replace")
 
 
-def staleness(output: Location, max_age: str | float) -> str | None:
-    """Why the last good run is too old, if it is. A night that was skipped does not make it younger."""
-    limit, latest = parse_duration(max_age), RunStore.at(output).latest()
-    if latest is None:
-        return "No run has succeeded yet."
+def alarm(output: Location, max_age: str | float) -> str | None:
+    """Why the last good run cannot be relied on: it is too old, or has lost files. None if it can."""
+    place, limit = RunStore.at(output), parse_duration(max_age)
+    if (run_id := place.latest_id()) is None:
+        return "No run has succeeded yet, or `latest` was removed."
+    damage, latest = essential(find_damage(place, run_id, read_all=False)), place.read(run_id)
+    if damage or latest is None:
+        return f"The last good run, {run_id}, is damaged: {in_words(damage)}."
     if (age := (now() - (latest.finished or latest.updated)).total_seconds()) > limit:
-        return (
-            f"The last good run, {latest.run_id}, ended {format_duration(age)} ago; the limit is {max_age}."
-        )
+        return f"The last good run, {run_id}, ended {format_duration(age)} ago; the limit is {max_age}."
     return None
 
 
-def _as_it_is(output: RunStore, run: Run) -> Run:
-    if run.is_over and run.status != "succeeded":
+def _as_it_is(output: RunStore, run: Run, history: History | None) -> Run:
+    """A record that was just read, corrected for a driver that is gone. The correction is stored too."""
+    is_unpublished = awaits_publishing(output, run, history)
+    if run.is_over and not is_unpublished:
         return run
-    holder = lock_of(output.folder).holder()
-    may_restart = run.submission is not None and (now() - run.updated).total_seconds() < RESTART_SECONDS
-    if (holder is not None and holder.run_id == run.run_id) or (run.is_over and may_restart):
-        if run.is_over and _is_unpublished(output, run):
-            run.status = "running"  # its record is written just before `latest` is swapped
-        return run
-    if run.status == "succeeded" and _is_unpublished(output, run):
-        run.status, run.error_kind = "failed", "died"
-        run.error = "The result is complete, but `latest` does not name it. Run the job again."
-        return run
-    # It may have ended between the reads of its record and of the lock.
-    if run.is_over or (run := output.read(run.run_id) or run).is_over:
-        return run
-    patience = (
-        QUEUE_SECONDS if run.status == "queued" else RESTART_SECONDS if run.submission else -float("inf")
-    )
-    is_cancelled = output.is_cancelled(run.run_id)
-    if is_cancelled or (now() - run.updated).total_seconds() > patience:
-        mark_abandoned(run, is_cancelled)
+    if _is_driven(output, run):
+        return run.model_copy(update={"status": "running"}) if is_unpublished else run
+    try:
+        if is_unpublished:
+            publish(output, run)
+        elif run.cancel_requested or (now() - run.updated).total_seconds() > _patience(run):
+            return end_abandoned(output, run)
+    except (OSError, InputError):  # a monitor may be allowed only to read
+        run = output.read(run.run_id) or run
+        return run if run.is_over else abandoned(run)
     return run
 
 
-def _is_unpublished(output: RunStore, run: Run) -> bool:
-    latest = output.latest()
-    return latest is None or latest.run_id < run.run_id
+def _is_driven(output: RunStore, run: Run) -> bool:
+    if (holder := lock_of(output.folder).holder()) is None:
+        return False
+    is_copy = run.submission is not None and holder.submission == run.submission
+    return is_copy or holder.token == run.attempt or holder.run_id == run.run_id
 
 
-def mark_abandoned(run: Run, is_cancelled: bool) -> None:
-    """End the record of a run that nobody is driving."""
-    if is_cancelled:
-        run.status, run.error = "cancelled", "The run was cancelled."
-    elif run.status == "queued":
-        run.status, run.error_kind, run.error = "failed", "died", "The cluster never started the run."
-    else:
-        run.status, run.error_kind = "failed", "died"
-        run.error = f"The run's driver died; it was last heard from at {run.updated:%Y-%m-%d %H:%M:%S} UTC."
-    run.finished, run.progress = run.updated, None
+def _patience(run: Run) -> float:
+    """How long a run may go without a driver, in seconds."""
+    if run.status == "queued" and run.handed_over:
+        return QUEUE_SECONDS
+    return RESTART_SECONDS if run.submission else -float("inf")

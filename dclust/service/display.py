@@ -13,3 +13,6 @@ class Display:
 
     def progress(self, progress: Progress) -> None:
         pass
+
+    def give_up(self, error: Exception) -> None:
+        """Called on another thread when a run has ended, and yet its driver is stuck in some call."""

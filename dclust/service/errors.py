@@ -19,8 +19,12 @@ class RunTimeoutError(RuntimeError):
     """The job's `timeout` has passed."""
 
 
-class IncompleteResultError(RuntimeError):
-    """Part of a result that was written is not there."""
+class RunEndedError(RuntimeError):
+    """Somebody took this driver for dead, and ended its run."""
+
+
+class DamagedRunError(RuntimeError):
+    """A file of a run is lost, or is not as it was written."""
 
 
 class ClusterLostError(ClusterError):

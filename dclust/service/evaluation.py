@@ -51,7 +51,8 @@ def check_requirements(job: Job, clusters: bool) -> None:
 def unmet_requirements(job: Job, run: Run) -> list[str]:
     unmet = []
     for name, bounds in job.evaluate.require.items():
-        values = _values(name, run)
+        # Whoever forces a run knows that the input may be as it was.
+        values = [] if name == "n_new_rows" and run.forced else _values(name, run)
         if None in values:
             unmet.append(f"{name} is undefined for this run")
             continue

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,8 +17,8 @@ from dclust.engine.passes import Fit, reduce
 from dclust.engine.reducing import in_parts
 from dclust.errors import InputError
 from dclust.service.fitting import Fitted
+from dclust.service.manifest import Entry, WriteOnce
 from dclust.service.model import Model
-from dclust.service.retries import retrying
 from dclust.service.totals import INPUT
 
 Collectors = Mapping[str, Callable[[Block], Any]]
@@ -61,15 +62,26 @@ def result_outputs(model: Model, blocks: Blocks, names: list[str]) -> dict[str, 
     return {name: outputs[name] for name in names}
 
 
+class Written(NamedTuple):
+    """What a pass has stored. It is counted apart from the collectors, so that each checks the other."""
+
+    n_missing: int
+    n_outside: int  # of the missing rows, those for which a step is not defined
+    files: list[tuple[str, Entry]]
+
+
 def write_and_collect(
     blocks: Blocks, writer: ResultWriter, outputs: Mapping[str, Output], collectors: Collectors
 ) -> Fit[dict[str, Any]]:
-    """A collector gets each block that has rows, and gives a summary as any pass does."""
+    """Store the outputs, and return each collector's summary, with a `Written` under the name "written".
+
+    A collector gets each block that has rows, and gives a summary as any pass does.
+    """
     visit = partial(_write, writer, outputs, list(collectors.values()))
     parts: list[tuple[Span, Any]] = []
     for span, part in in_parts(blocks).items():
         push(parts, span, (yield from reduce(part, visit, include_empty=True)))
-    return dict(zip([*collectors, "n_outside"], fold(parts), strict=True))
+    return dict(zip([*collectors, "written"], fold(parts), strict=True))
 
 
 def _write(
@@ -78,9 +90,11 @@ def _write(
     collectors: list[Callable[[Block], Any]],
     block: Block,
 ) -> tuple[Any, ...]:
+    put = replace(cast("WriteOnce", writer.put), files={})
     for name, output in outputs.items():
-        retrying(writer.write, block, {name: output(block)})
-    return *(collect(block) if len(block) else None for collect in collectors), block.n_outside
+        replace(writer, put=put).write(block, {name: output(block)})
+    written = Written(prod(block.region_shape) - len(block), block.n_outside, list(put.files.items()))
+    return *(collect(block) if len(block) else None for collect in collectors), written
 
 
 def _copy_labels(column: str, block: Block) -> Block:

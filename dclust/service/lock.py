@@ -1,9 +1,10 @@
-"""One writer per output: `flock` on a disk, and a lease kept by conditional puts in an object store.
+"""One driver per output: `flock` on a disk, and a lease in an object store.
 
-A driver of the same submission may take the lock from a live holder, which is then a frozen or outdated
-copy of itself. So a holder calls `confirm` before each write that others rely on.
+The lock keeps runs out of each other's way, and shows whether a driver is alive. It does not by itself make
+a write safe, since its holder may freeze and be replaced: `attempt.py` sees to that.
 """
 
+import errno
 import fcntl
 import os
 import socket
@@ -11,23 +12,23 @@ import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 from uuid import uuid4
 
 import psutil
 from pydantic import BaseModel, Field, ValidationError
 
-from dclust.data.storage import explained, object_store
 from dclust.errors import InputError
 from dclust.service.errors import OutputBusyError
 from dclust.service.folder import Directory, Folder
-from dclust.service.record import now
 from dclust.service.retries import retrying
 
 LOCK = ".lock"
 LEASE_SECONDS = 60
+_RENEWALS_PER_LEASE = 12
 # `dclust status` holds the file for an instant to see whether it is free.
 _TRIES, _PAUSE_SECONDS = 5, 0.05
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 def _process_table() -> str:
@@ -38,12 +39,12 @@ def _process_table() -> str:
 
 class Holder(BaseModel):
     run_id: str | None = None
-    submission: str | None = None
+    submission: str | None = None  # a driver may take the lock from an earlier copy of itself
     token: str = Field(default_factory=lambda: uuid4().hex)
     host: str = Field(default_factory=_process_table)
     pid: int = Field(default_factory=os.getpid)
     pid_created: float = Field(default_factory=lambda: psutil.Process().create_time())
-    renewals: int = 0
+    renewed: float = 0  # when a lease was last written, in seconds since 1970
 
     def is_running_here(self) -> bool:
         with suppress(psutil.NoSuchProcess):
@@ -54,17 +55,10 @@ class Holder(BaseModel):
         return False
 
 
-def _parsed(data: bytes) -> Holder | None:
+def _parsed(data: bytes | None) -> Holder | None:
     with suppress(ValidationError):
-        return Holder.model_validate_json(data)
+        return Holder.model_validate_json(data or b"")
     return None
-
-
-def _require_ours(folder: Folder) -> None:
-    """Taking the lock overwrites it. A crash may have cut ours short, or left zeros."""
-    start = b'{"run_id":'
-    if not start.startswith((folder.read(LOCK) or b"").strip(b"\0")[: len(start)]):
-        raise InputError(f"{folder.location}/{LOCK} is not dclust's. Move it away, or choose another output.")
 
 
 class Lock(ABC):
@@ -74,14 +68,14 @@ class Lock(ABC):
 
     @abstractmethod
     def holder(self) -> Holder | None:
-        """Who holds the lock, if that run is alive."""
+        """Who holds the lock, if that driver is alive."""
 
     @abstractmethod
     def acquire(self) -> None: ...
 
     @abstractmethod
-    def renew(self) -> bool:
-        """Whether the lock is still this one's."""
+    def _renew(self) -> bool:
+        """Return whether the lock is still this one's, and if so keep it."""
 
     @abstractmethod
     def release(self) -> None: ...
@@ -94,13 +88,18 @@ class Lock(ABC):
         with suppress(OSError):  # the lease then runs out
             self.release()
 
-    def name_run(self, run_id: str) -> None:
-        self.me.run_id = run_id
-        self.confirm()
-
     def confirm(self) -> None:
-        if not retrying(self.renew):
+        """Raise unless the lock has been this one's, without a break, since it was acquired."""
+        if not retrying(self._renew):
             raise OutputBusyError(f"Another run has taken over {self.folder.location}.")
+
+    def _require_ours(self, data: bytes | None) -> None:
+        """Refuse to overwrite another program's file. A crash may have cut ours short, or left zeros."""
+        start = b'{"run_id":'
+        if not start.startswith((data or b"").strip(b"\0")[: len(start)]):
+            raise InputError(
+                f"{self.folder.location}/{LOCK} is not dclust's. Move it away, or choose another output."
+            )
 
     def _yield_to(self, other: Holder | None) -> None:
         if other is not None and (other.submission is None or other.submission != self.me.submission):
@@ -132,7 +131,7 @@ class _FileLock(Lock):
     def acquire(self) -> None:
         try:
             self.folder.path.mkdir(parents=True, exist_ok=True)
-            _require_ours(self.folder)
+            self._require_ours(self.folder.read(LOCK))
             for _ in range(_TRIES):
                 if self._take(self._path):
                     return None
@@ -145,9 +144,9 @@ class _FileLock(Lock):
             return self.acquire()
         self._yield_to(other)
         # The other copy keeps its flock, but on a file that no longer has the name.
-        replacement = self.folder.temporary()
-        self._take(replacement)
-        replacement.replace(self._path)
+        with self.folder.temporary(LOCK) as replacement:
+            self._take(replacement)
+            replacement.replace(self._path)
         return None
 
     def _take(self, path: Path) -> bool:
@@ -164,7 +163,7 @@ class _FileLock(Lock):
             file.write(description)
             self._written = description
 
-    def renew(self) -> bool:
+    def _renew(self) -> bool:
         if (file := self._file) is None or not _is_at(file, self._path):
             return False
         self._describe(file)
@@ -177,10 +176,19 @@ class _FileLock(Lock):
 
 
 def _try_flock(file: BinaryIO, kind: int) -> bool:
-    with suppress(BlockingIOError):
+    try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
-        return True
-    return False
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in _NO_FLOCK:
+            raise
+        raise InputError(
+            f"The file system of {Path(file.name).parent} does not support flock, which keeps two runs "
+            "apart. Mount it with locking (on Lustre, -o flock; on NFS, without nolock), or put "
+            "output.store on another file system or in an object store."
+        ) from None
+    return True
 
 
 def _is_at(file: BinaryIO, path: Path) -> bool:
@@ -188,58 +196,35 @@ def _is_at(file: BinaryIO, path: Path) -> bool:
 
 
 class _Lease(Lock):
-    def _current(self) -> tuple[Holder | None, Any]:
-        with explained(self.folder.location), suppress(FileNotFoundError):
-            answer = object_store(self.folder.location).get(LOCK)
-            meta = answer.meta
-            return _parsed(bytes(answer.bytes())), meta
-        return None, None
+    def holder(self) -> Holder | None:
+        return self._if_alive(_parsed(self.folder.read(LOCK)))
 
-    def _replace(self, meta: Any, data: bytes) -> bool:
-        from obstore.exceptions import AlreadyExistsError, PreconditionError
-
-        mode = "create" if meta is None else {key: meta[key] for key in ("e_tag", "version") if meta[key]}
-        with explained(self.folder.location), suppress(AlreadyExistsError, PreconditionError):
-            object_store(self.folder.location).put(LOCK, data, mode=mode)
-            return True
-        return False
-
-    def _claim(self, meta: Any) -> bool:
-        self.me.renewals += 1  # a new entity tag each time
-        # A put whose answer was lost is sent again and refused, though it took effect.
-        return self._replace(meta, self.me.model_dump_json().encode()) or self._is_me(self._current()[0])
-
-    def _is_me(self, holder: Holder | None) -> bool:
-        return holder is not None and holder.token == self.me.token
-
-    def _if_alive(self, holder: Holder | None, meta: Any) -> Holder | None:
+    def _if_alive(self, holder: Holder | None) -> Holder | None:
         # A process that lives on, such as a worker, may have failed to release it.
         if holder is None or (holder.host == self.me.host and not holder.is_running_here()):
             return None
-        return holder if (now() - meta["last_modified"]).total_seconds() < LEASE_SECONDS else None
+        return holder if time.time() - holder.renewed < LEASE_SECONDS else None
 
-    def holder(self) -> Holder | None:
-        return self._if_alive(*self._current())
+    def _is_mine(self, data: bytes | None) -> bool:
+        return (holder := _parsed(data)) is not None and holder.token == self.me.token
+
+    def _renewed(self) -> bytes:
+        self.me.renewed = time.time()
+        return self.me.model_dump_json().encode()
 
     def acquire(self) -> None:
-        _require_ours(self.folder)
-        for _ in range(_TRIES):
-            holder, meta = self._current()
-            self._yield_to(self._if_alive(holder, meta))
-            try:
-                if self._claim(meta):
-                    return
-            except FileNotFoundError:
-                raise InputError(
-                    f"The bucket of output.store, {self.folder.location}, does not exist."
-                ) from None
-        raise OutputBusyError(f"Other runs keep taking {self.folder.location}.")
+        def taken(data: bytes | None) -> bytes:
+            self._require_ours(data)
+            if not self._is_mine(data):
+                self._yield_to(self._if_alive(_parsed(data)))
+            return self._renewed()
 
-    def renew(self) -> bool:
-        holder, meta = self._current()
-        return self._is_me(holder) and self._claim(meta)
+        self.folder.update(LOCK, taken)
+
+    def _renew(self) -> bool:
+        if time.time() - self.me.renewed > LEASE_SECONDS / _RENEWALS_PER_LEASE:
+            self.folder.update(LOCK, lambda data: self._renewed() if self._is_mine(data) else None)
+        return self._is_mine(self.folder.read(LOCK))
 
     def release(self) -> None:
-        holder, meta = self._current()
-        if self._is_me(holder):
-            self._replace(meta, b"")
+        self.folder.update(LOCK, lambda data: b"" if self._is_mine(data) else None)

@@ -11,6 +11,7 @@ from dclust.algorithms.base import Clusterer, Transformer
 from dclust.algorithms.centres import Metric, centre_outputs, metric_of
 from dclust.data.arrays import rows_output, table_of
 from dclust.data.creating import put_array
+from dclust.data.staging import Put, StagedGroup
 from dclust.data.storage import Location, explained, join, zarr_store
 from dclust.data.table import Table
 from dclust.data.usable import table_for_model
@@ -113,24 +114,28 @@ class Model:
     def metric(self) -> Metric:
         return metric_of(self.clusterer)
 
-    def save(self, location: str) -> None:
-        import zarr
-
+    def save(self, put: Put) -> None:
         tree, arrays = encode(self, "model")
         checksums = {name: _checksum(array) for name, array in arrays.items()}
-        attributes = {"format_version": FORMAT_VERSION, "model": tree, "checksums": checksums}
-        with explained(location):
-            store = zarr_store(location, read_only=False)
-            group = zarr.create_group(store, overwrite=True, attributes=attributes)
-            for name, array in arrays.items():
-                put_array(group, name, [f"{name}.axis{axis}" for axis in range(array.ndim)], array)
+        staged = StagedGroup(put)
+        staged.group.update_attributes(
+            {"format_version": FORMAT_VERSION, "model": tree, "checksums": checksums}
+        )
+        for name, array in arrays.items():
+            put_array(staged.group, name, [f"{name}.axis{axis}" for axis in range(array.ndim)], array)
+            staged.flush()
+        staged.close()
 
 
 def load_model(output: Location, run_id: str | None = None) -> Model:
     """The model of the latest good run in an output, or of `OUTPUT/runs/<run id>`."""
+    return model_at(complete_run(output, run_id).path)
+
+
+def model_at(run_location: str) -> Model:
     import zarr
 
-    location = join(complete_run(output, run_id).path, MODEL)
+    location = join(run_location, MODEL)
 
     def read(name: str) -> np.ndarray:
         array = np.asarray(zarr.open_array(store, path=name, mode="r", zarr_format=3)[...])

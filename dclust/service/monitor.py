@@ -7,15 +7,14 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from typing import TypeVar
 
-from dclust.engine.context import Observer, active_client
-from dclust.report.wording import format_duration
+from dclust.engine.context import Observer
+from dclust.service.attempt import Attempt
 from dclust.service.checkpoints import Checkpoints
 from dclust.service.deadline import Deadline
 from dclust.service.display import Display
-from dclust.service.errors import ClusterError, OutputBusyError, RunCancelledError
-from dclust.service.lock import Lock
-from dclust.service.output import LOG, RunStore
-from dclust.service.record import Progress, Run, now
+from dclust.service.errors import OutputBusyError, RunCancelledError, RunEndedError
+from dclust.service.output import LOG
+from dclust.service.record import Progress, now
 
 T = TypeVar("T")
 
@@ -23,31 +22,22 @@ TICK_SECONDS = 0.25
 _TICKS_PER_BEAT = 6
 # A stage that goes on says so at this interval, however short or long its passes.
 _LOG_SECONDS = 10
-_CLUSTER_SECONDS = 2
-# Past its deadline and this, a run that is stuck in a library call or a read gives up its output.
+# This long after it should have stopped, a run that is stuck in a library call or a read is given up.
 _OVERDUE_SECONDS = 30
+_STOPS = (OutputBusyError, RunCancelledError, RunEndedError)
 
 
 class Monitor(Observer):
     """Its own thread does the writing, so that passes never wait for storage."""
 
-    def __init__(
-        self,
-        output: RunStore,
-        run: Run,
-        lock: Lock,
-        display: Display,
-        deadline: Deadline,
-        wait_seconds: float,
-    ) -> None:
-        self.output, self.run, self.lock, self.display = output, run, lock, display
-        self.deadline, self.wait_seconds = deadline, wait_seconds
+    def __init__(self, attempt: Attempt, display: Display, deadline: Deadline) -> None:
+        self.attempt, self.output, self.run = attempt, attempt.output, attempt.run
+        self.display, self.deadline = display, deadline
         self.checkpoints: Checkpoints | None = None
-        self._folder = output.folder_of(run.run_id)
-        self._lines = (self._folder.read(LOG) or b"").decode(errors="replace").splitlines()
+        self._lines = (attempt.folder.read(LOG) or b"").decode(errors="replace").splitlines()
         self._n_lines_stored = len(self._lines)
         self._stage, self._n_stages, self._n_passes = "starting", 0, 0
-        self._last_line = self._last_worker = self._last_look = time.monotonic()
+        self._last_line = self._last_untroubled = time.monotonic()
         self._stop: Exception | None = None
         self._ended = threading.Event()
 
@@ -64,13 +54,12 @@ class Monitor(Observer):
 
     def begin(self, stage: str) -> None:
         self.check()
-        self.lock.confirm()  # a driver that was frozen may have been replaced
         self._stage, self._n_stages, self._n_passes = stage, self._n_stages + 1, 0
         self.log(stage)
         self.advance(0, 0)
 
     def stage(self, name: str, work: Callable[[], T]) -> tuple[T, float]:
-        """What some work gives, and its seconds. Once it is done, a later attempt skips it."""
+        """Return what some work gives, and its seconds. Once it is done, a later attempt skips it."""
         self.begin(name)
 
         def measured() -> tuple[T, float, list[str]]:
@@ -89,59 +78,51 @@ class Monitor(Observer):
         self.advance(0, 0)
         return self._remember(f"{self._n_stages}-{self._n_passes}-{name}", compute)
 
+    def choose(self, name: str, value: T) -> T:
+        return self._remember(f"{self._n_stages}-{self._n_passes}-{name}", lambda: value)
+
     def _remember(self, key: str, compute: Callable[[], T]) -> T:
         return compute() if self.checkpoints is None else self.checkpoints.remember(key, compute)
 
     def advance(self, done: int, total: int) -> None:
         self.check()
         stage = f"{self._stage}, pass {self._n_passes}" if self._n_passes else self._stage
-        self.run.progress = Progress(stage=stage, done=done, total=total)
+        last = self.run.progress
+        since = last.since if last and (last.stage, last.done) == (stage, done) else now()
+        self.run.progress = Progress(stage=stage, done=done, total=total, since=since)
         self.display.progress(self.run.progress)
         if time.monotonic() - self._last_line > _LOG_SECONDS:
             self.log(stage + (f": {done} of {total} tasks" if total > 1 else ""))
-        if total and time.monotonic() - self._last_look > _CLUSTER_SECONDS:
-            self._look_for_workers()
 
     def check(self) -> None:
         if self._stop is not None:
             raise self._stop
 
-    def last_check(self) -> None:
-        """Before a run is published, without the delay of the thread."""
-        self._look_for_stop()
+    def check_now(self) -> None:
+        """Raise if the run must stop, without the delay of the thread."""
         self.check()
-
-    def _look_for_workers(self) -> None:
-        """Dask would wait for ever."""
-        client, gap = active_client(), time.monotonic() - self._last_look
-        self._last_look += gap
-        if client is None or gap > 2 * _CLUSTER_SECONDS or client.scheduler_info(n_workers=1)["workers"]:
-            self._last_worker = self._last_look
-        elif self._last_look - self._last_worker > self.wait_seconds:
-            raise ClusterError(f"The cluster has had no worker for {format_duration(self.wait_seconds)}.")
-
-    def _look_for_stop(self) -> None:
         if self.deadline.seconds_left < 0:
-            self._stop = self.deadline.error()
-        elif self.output.is_cancelled(self.run.run_id):
-            self._stop = RunCancelledError("The run was cancelled.")
+            raise self.deadline.error()
+        self.attempt.confirm()
+
+    def store_log(self) -> None:
+        if len(lines := list(self._lines)) > self._n_lines_stored:
+            self.attempt.write(LOG, "".join(f"{line}\n" for line in lines).encode(errors="replace"))
+            self._n_lines_stored = len(lines)
 
     def store(self) -> None:
-        """Write the log, the new checkpoints and the record."""
-        self.lock.confirm()
-        # On a disk that is all but full, the record matters more than the log.
-        with suppress(OSError):
-            if len(lines := list(self._lines)) > self._n_lines_stored:
-                self._folder.write(LOG, "".join(f"{line}\n" for line in lines).encode(errors="replace"))
-                self._n_lines_stored = len(lines)
-        self.output.write(self.run)
-        if self.checkpoints is not None:
-            self.checkpoints.flush()
+        """Write the new checkpoints, the log and the record."""
+        try:
+            if self.checkpoints is not None:
+                self.checkpoints.flush()
+            self.store_log()
+        finally:  # on a disk that is all but full, the record matters most
+            self.attempt.store_record()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        self.last_check()
-        self.store()
+        self.attempt.lock.confirm()  # from now on, whoever takes the lock finds this run's record and ends it
+        self.check_now()
         thread = threading.Thread(target=self._watch, name="dclust-monitor", daemon=True)
         thread.start()
         try:
@@ -153,20 +134,28 @@ class Monitor(Observer):
     def _watch(self) -> None:
         ticks = count(1)
         while not self._ended.wait(TICK_SECONDS):
+            if self._stop is None:
+                self._last_untroubled = time.monotonic()
+            elif time.monotonic() - self._last_untroubled >= _OVERDUE_SECONDS:
+                return self._give_up(self._stop)
+            if self.deadline.seconds_left < 0:
+                self._stop = self._stop or self.deadline.error()
             # Storage that stays out of order fails the run when its result is written.
             with suppress(OSError, ValueError):
                 try:
-                    self._look_for_stop()
-                    if self.deadline.seconds_left < -_OVERDUE_SECONDS:
-                        self._give_up()
-                    elif next(ticks) % _TICKS_PER_BEAT == 0:
+                    if next(ticks) % _TICKS_PER_BEAT == 0:
+                        self.attempt.lock.confirm()
                         self.store()
-                except OutputBusyError as error:
+                    self.attempt.confirm()
+                except _STOPS as error:
                     self._stop = self._stop or error
-                    return
+        return None
 
-    def _give_up(self) -> None:
-        assert self._stop is not None
-        self.run.fail(self._stop)
-        self.store()
-        self.lock.release()
+    def _give_up(self, error: Exception) -> None:
+        """End the run and free the output, though the driver's thread has not come back."""
+        self.run.fail(error)
+        with suppress(OSError, ValueError, *_STOPS):
+            self.store()
+        with suppress(OSError):
+            self.attempt.lock.release()
+        self.display.give_up(error)

@@ -5,8 +5,11 @@ from typing import Any
 
 from dclust.data.table import Table
 from dclust.metrics.scoring import Scores
+from dclust.service.errors import DamagedRunError
 from dclust.service.fitting import Fitted
+from dclust.service.manifest import compare, in_words, result_files
 from dclust.service.monitor import Monitor
+from dclust.service.output import RESULT
 from dclust.service.totals import Totals
 
 # One row in a hundred is beyond the limit in the training data itself.
@@ -24,8 +27,8 @@ class Outcome:
 def describe(outcome: Outcome, monitor: Monitor) -> None:
     run, model, collected = monitor.run, outcome.fitted.model, outcome.collected
     run.n_rows, run.n_features = outcome.table.shape
-    run.n_valid_rows, run.n_missing_rows = collected["n_rows"], run.n_rows - collected["n_rows"]
-    if n_outside := collected["n_outside"]:
+    run.n_valid_rows, run.n_missing_rows = collected["n_rows"], collected["written"].n_missing
+    if n_outside := collected["written"].n_outside:
         monitor.warn(
             f"{n_outside:,} rows have a value with no logarithm, and count as missing. "
             "Raise the offset of the log step to keep them."
@@ -45,6 +48,29 @@ def describe(outcome: Outcome, monitor: Monitor) -> None:
                 "The input may be in other units, or unlike what the model was fitted on."
             )
     _describe_scores(outcome, monitor)
+
+
+def check_totals(outcome: Outcome, monitor: Monitor) -> None:
+    """Refuse to complete a run whose counts disagree, or whose stored files are not those that it wrote."""
+    run, attempt, collected = monitor.run, monitor.attempt, outcome.collected
+    n_valid, n_in_clusters = run.n_valid_rows or 0, sum(run.cluster_sizes.values())
+    counts = {"rows": (n_valid + (run.n_missing_rows or 0), run.n_rows)}
+    if "totals" in collected:
+        counts["labels"] = n_in_clusters + (run.n_noise_rows or 0), n_valid
+        counts["distances"] = int(collected["totals"].histogram.counts.sum()), n_in_clusters
+    stored = [name for name in attempt.files if name.startswith(RESULT)]
+    counts["files of the result"] = len(stored), len(result_files(attempt.folder))
+    for name, (found, expected) in counts.items():
+        if found != expected:
+            raise DamagedRunError(
+                f"The run counted {found:,} {name}, where there must be {expected:,}, and so was not "
+                "published. Run the job again, and it starts afresh."
+            )
+    if damage := compare(attempt.folder, attempt.files, read_all=False):
+        raise DamagedRunError(
+            f"In {run.path}, {in_words(damage)}. Every worker must write to the same storage, and nothing "
+            "else may change a run's folder."
+        )
 
 
 def _describe_scores(outcome: Outcome, monitor: Monitor) -> None:

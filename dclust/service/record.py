@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from dclust.errors import InputError
 from dclust.service.errors import RunCancelledError, RunTimeoutError, explain
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # a complete run of format 1 has no manifest
 
 Status = Literal["queued", "running", "succeeded", "rejected", "failed", "cancelled"]
 ErrorKind = Literal["input", "timeout", "died", "other"]
@@ -22,6 +22,7 @@ class Progress(BaseModel):
     stage: str
     done: int = 0  # tasks of the current pass
     total: int = 0
+    since: datetime | None = None  # when it last moved
 
 
 class Run(BaseModel):
@@ -42,12 +43,17 @@ class Run(BaseModel):
     seconds: float | None = None
     progress: Progress | None = None
     submission: str | None = None  # shared by every copy of a submitted run's driver
+    handed_over: bool = False  # whether the scheduler is known to have a queued run
+    attempt: str | None = None  # the one driver that may write the run
+    cancel_requested: bool = False
+    forced: bool = False
     interruptions: list[str] = []
 
     job: dict[str, Any]
     job_hash: str = ""
     input_fingerprint: str | None = None
     model_run: str | None = None  # the run whose model was applied, or was the starting point
+    previous_run: str | None = None  # the night before
 
     n_rows: int | None = None  # missing ones included
     n_missing_rows: int | None = None
@@ -57,6 +63,7 @@ class Run(BaseModel):
     n_clusters: int | None = None
     n_noise_rows: int | None = None
     cluster_sizes: dict[str, int] = {}
+    first_cluster_id: int = 0  # the lowest that a cluster may get if it continues no other
     next_cluster_id: int = 0
     outlier_share: float | None = None
     metrics: dict[str, float | None] = {}
@@ -81,6 +88,15 @@ class Run(BaseModel):
     def is_complete(self) -> bool:
         """Whether its result and model are whole."""
         return self.status in ("succeeded", "rejected")
+
+    @property
+    def stalled_seconds(self) -> float | None:
+        """How long a run that goes on has made no progress."""
+        since = self.progress.since if self.progress else None
+        return None if self.is_over else (now() - (since or self.updated)).total_seconds()
+
+    def as_stored(self) -> bytes:
+        return self.model_dump_json(indent=2).encode() + b"\n"
 
     def end(self, status: Status, error: str | None = None, kind: ErrorKind | None = None) -> None:
         self.finished, self.progress, self.error, self.error_kind = now(), None, error, kind

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,10 +13,11 @@ from dclust.report.sketch import Sketch
 from dclust.service.codec import decode, encode, packed, unpacked
 from dclust.service.errors import explain
 from dclust.service.folder import folder_at
+from dclust.service.manifest import with_file
 from dclust.service.model import Model, load_model
 from dclust.service.monitor import Monitor
 from dclust.service.outcome import Outcome
-from dclust.service.output import REPORT, SKETCH, RunStore, complete_run
+from dclust.service.output import MANIFEST, REPORT, SKETCH, RunStore, complete_run
 from dclust.service.record import Run
 from dclust.service.sketching import sketch_of
 
@@ -36,7 +38,7 @@ def prepare_report(outcome: Outcome, monitor: Monitor) -> Material | None:
             sketch = sketch_of(outcome)
         tree, arrays = encode(sketch, "sketch")
         header = {"format_version": FORMAT_VERSION, "sketch": tree}
-        folder_at(monitor.run.path).write(SKETCH, packed(header, arrays))
+        monitor.attempt.write(SKETCH, packed(header, arrays))
         return Material(outcome.fitted.model, sketch)
     return None
 
@@ -44,7 +46,7 @@ def prepare_report(outcome: Outcome, monitor: Monitor) -> Material | None:
 def draw_report(material: Material, monitor: Monitor) -> None:
     """Once the run has its status."""
     with _harmless(monitor):
-        _draw(monitor.output, monitor.run, *material)
+        monitor.attempt.write(REPORT, _drawn(monitor.output, monitor.run, *material))
         monitor.run.report = REPORT
 
 
@@ -60,15 +62,18 @@ def _harmless(monitor: Monitor) -> Iterator[None]:
 def redraw(output: Location, run_id: str | None = None) -> str:
     """Draw the latest good run in an output, or `OUTPUT/runs/<run id>`. Returns the page's location."""
     run = complete_run(output, run_id)
-    _draw(RunStore.at(run.path.rpartition("/runs/")[0]), run, load_model(run.path), _stored_sketch(run))
+    place = RunStore.naming(output)[0]
+    folder, drawn = place.folder_of(run.run_id), _drawn(place, run, load_model(run.path), _stored_sketch(run))
+    folder.update(REPORT, lambda _: drawn)
+    folder.update(MANIFEST, partial(with_file, REPORT, drawn))
     return join(run.path, REPORT)
 
 
-def _draw(output: RunStore, run: Run, model: Model, sketch: Sketch) -> None:
+def _drawn(output: RunStore, run: Run, model: Model, sketch: Sketch) -> bytes:
     from dclust.report.page import page  # and with it Matplotlib
 
     earlier = list(islice((other for other in output.runs() if other.run_id < run.run_id), _EARLIER_RUNS))
-    folder_at(run.path).write(REPORT, page(run, model, sketch, earlier).encode(errors="replace"))
+    return page(run, model, sketch, earlier).encode(errors="replace")
 
 
 def _stored_sketch(run: Run) -> Sketch:

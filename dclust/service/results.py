@@ -1,13 +1,13 @@
-"""Reading result.zarr, and checking it before it is published."""
+"""Opening result.zarr, so that a lost chunk raises and never reads as missing rows."""
 
-import json
-from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from dclust.data.storage import Location, explained, join, object_store, zarr_store
-from dclust.service.errors import IncompleteResultError
-from dclust.service.folder import folder_at
-from dclust.service.output import RESULT, complete_run
+from zarr.storage import WrapperStore
+
+from dclust.data.storage import Location, explained, join, zarr_store
+from dclust.service.errors import DamagedRunError
+from dclust.service.manifest import find_damage, require_whole
+from dclust.service.output import RESULT, RunStore, complete_run
 
 if TYPE_CHECKING:
     import xarray
@@ -16,9 +16,13 @@ if TYPE_CHECKING:
 def open_result(output: Location, run_id: str | None = None) -> "xarray.Dataset":
     """The result of the latest good run in an output, or of `OUTPUT/runs/<run id>`, lazily.
 
-    `latest` is followed once, so the dataset stays that run's when a newer one is published.
+    `latest` is followed once, so the dataset stays that run's when a newer one is published. It raises
+    `DamagedRunError` if a file of the result is lost, now or by the time that it is read.
     """
-    return result_at(complete_run(output, run_id).path)
+    run = complete_run(output, run_id)
+    damage = find_damage(RunStore.naming(output)[0], run.run_id, read_all=False)
+    require_whole(run, {name: fault for name, fault in damage.items() if name.startswith(RESULT)})
+    return result_at(run.path)
 
 
 def result_at(run_location: str) -> "xarray.Dataset":
@@ -26,21 +30,19 @@ def result_at(run_location: str) -> "xarray.Dataset":
 
     location = join(run_location, RESULT)
     with explained(location):
-        return xarray.open_zarr(zarr_store(location), zarr_format=3)
+        return xarray.open_zarr(_EveryChunk(zarr_store(location)), zarr_format=3)
 
 
-def check_complete(run_location: str, arrays: list[str]) -> None:
-    """An absent chunk would read as missing rows. A worker may have written it to a disk of its own."""
-    location = join(run_location, RESULT)
-    for name in arrays:
-        with explained(location):
-            metadata = json.loads((folder_at(location) / name).read("zarr.json") or "{}")
-            pages = object_store(location).list(f"{name}/c", chunk_size=1000)
-            n_found = sum(meta["path"].rpartition("/")[2].isdigit() for page in pages for meta in page)
-        chunks = metadata["chunk_grid"]["configuration"]["chunk_shape"]
-        n_chunks = prod(-(-size // step) for size, step in zip(metadata["shape"], chunks, strict=True))
-        if n_found != n_chunks:
-            raise IncompleteResultError(
-                f"{location}/{name} has {n_found:,} of its {n_chunks:,} chunks. Every worker must write to "
-                "the same storage, and nothing else may change a run's folder."
+class _EveryChunk(WrapperStore[Any]):
+    """A result has all of its chunks, but Zarr would read an absent one as the fill value."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        return self._required(key, await super().get(key, prototype, byte_range))
+
+    def _required(self, key: str, data: Any) -> Any:
+        if data is None and "c" in key.split("/")[1:]:
+            raise DamagedRunError(
+                f"The chunk {key} of {self._store} is gone. The run was damaged, or pruned after it was "
+                "opened; `dclust pin` spares a run."
             )
+        return data

@@ -8,14 +8,14 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from typing import TYPE_CHECKING
 
 from dask import config
-from llvmlite.binding import get_host_cpu_name
 
 from dclust.data.table import Table
 from dclust.engine.context import active_client, using
 from dclust.engine.holding import releasing
 from dclust.errors import InputError, warn, warnings_to
 from dclust.report.wording import format_duration
-from dclust.service.admission import admit, record_refusal
+from dclust.service.admission import admit, checkpoint_key, record_refusal
+from dclust.service.attempt import Attempt
 from dclust.service.checkpoints import Checkpoints
 from dclust.service.cluster import WAIT_SECONDS, computing
 from dclust.service.cluster_checks import check_storage
@@ -26,22 +26,24 @@ from dclust.service.errors import (
     ClusterError,
     ClusterLostError,
     OutputBusyError,
+    RunEndedError,
     RunStoppedError,
     RunTimeoutError,
 )
 from dclust.service.evaluation import unmet_requirements
-from dclust.service.job import Job, digest_of
+from dclust.service.history import publish
+from dclust.service.job import Job
 from dclust.service.jobfile import JobSource, load_job
-from dclust.service.lock import Lock, lock_of
+from dclust.service.lock import lock_of
 from dclust.service.model import load_model
 from dclust.service.monitor import Monitor
 from dclust.service.new_rows import count_new_rows
-from dclust.service.output import CHECKPOINTS, RunStore
+from dclust.service.output import RunStore
 from dclust.service.plan import Plan, make_plan
 from dclust.service.process import return_freed_memory
 from dclust.service.record import Run
 from dclust.service.reporting import Material, draw_report, prepare_report
-from dclust.service.results import check_complete
+from dclust.service.retention import discard, prune
 from dclust.service.retries import retrying
 from dclust.service.steps import plan_steps
 from dclust.service.work import carry_out
@@ -50,7 +52,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 # These come from outside the run, so its work so far is sound and another attempt may get further.
-_RESUMABLE = (OSError, MemoryError, ClusterError, RunStoppedError, RunTimeoutError)
+_RESUMABLE = (OSError, MemoryError, ClusterError, OutputBusyError, RunStoppedError, RunTimeoutError)
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -84,10 +86,9 @@ def run(
             planned(job, deadline, computing(client, workers, memory_limit, wait), table)
         )
         lock = stack.enter_context(lock_of(output.folder))
-        record = admit(plan, output, lock, force)
-        if not record.up_to_date:
-            record.created, record.started = min(record.created, deadline.started), deadline.started
-            conduct(plan, record, lock, display or Display(), wait, check_workers=workers is None)
+        attempt = admit(plan, output, lock, force, deadline.started)
+        if not (record := attempt.run).up_to_date:
+            conduct(plan, attempt, display or Display(), check_workers=workers is None)
     if display is None and not record.up_to_date:
         for message in [*record.warnings, *(f"The run was rejected: {unmet}." for unmet in record.unmet)]:
             warn(message)
@@ -110,11 +111,10 @@ def planned(
         yield plan
 
 
-def conduct(plan: Plan, run: Run, lock: Lock, display: Display, wait: float, check_workers: bool) -> None:
-    """Take an admitted run to its end, and leave that end in its record whatever happens."""
-    output, job = RunStore.at(plan.job.output.store), plan.job
-    monitor = Monitor(output, run, lock, display, Deadline.of(job, run.started), wait)
-    run.status = "running"
+def conduct(plan: Plan, attempt: Attempt, display: Display, check_workers: bool) -> None:
+    """Take a claimed run to its end, and leave that end in its record whatever happens."""
+    job, run = plan.job, attempt.run
+    monitor = Monitor(attempt, display, Deadline.of(job, run.started))
     try:
         with ExitStack() as stack:
             stack.enter_context(releasing())
@@ -124,48 +124,46 @@ def conduct(plan: Plan, run: Run, lock: Lock, display: Display, wait: float, che
                 stack.enter_context(config.set(num_workers=plan.projection.resources.threads_each))
             n_rows, n_features = plan.table.shape
             monitor.log(f"Run {run.run_id}: {n_rows:,} rows of {n_features:,} features")
+            for message in run.warnings:
+                monitor.log(f"Warning: {message}")
             _open_checkpoints(monitor)
             stack.enter_context(monitor.watching())
             if client is not None and check_workers:
-                check_storage(client, job.input.store, run.path, wait)
+                check_storage(client, job.input.store, job.output.store, run.run_id)
             material = _work(plan, monitor)
-        monitor.last_check()
-        _publish(job, material, monitor)
+        _complete(material, monitor)
     except BaseException as error:
-        if (cause := _recognised(error, str(output))) is not error:
+        if (cause := _recognised(error)) is not error:
             _record_failure(cause, monitor)
             raise cause from error
         _record_failure(error, monitor)
         raise
+    _publish(job, monitor)
 
 
 def _open_checkpoints(monitor: Monitor) -> None:
     run = monitor.run
     if run.input_fingerprint is not None:
-        # Work on samples is done again, and gives the same only on the same software and processor.
-        key = digest_of(
-            [run.job_hash, run.input_fingerprint, run.model_run, run.versions, get_host_cpu_name()]
-        )
-        monitor.checkpoints = Checkpoints(monitor.output.folder_of(run.run_id), key)
+        monitor.checkpoints = Checkpoints(monitor.output.checkpoints_of(run.run_id) / checkpoint_key(run))
         if n_found := len(monitor.checkpoints):
             monitor.log(f"Resuming from {n_found:,} checkpoints")
 
 
 def _work(plan: Plan, monitor: Monitor) -> Material | None:
     run, output = monitor.run, monitor.output
-    has_previous = run.model_run is not None and plan.saved_model is None
-    outcome = carry_out(plan, load_model(str(output), run.model_run) if has_previous else None, monitor)
-    retrying(check_complete, run.path, plan.arrays)
+    previous = output.read(run.previous_run) if run.previous_run else None
+    continues = previous is not None and plan.saved_model is None
+    outcome = carry_out(plan, load_model(str(output), run.previous_run) if continues else None, monitor)
     if plan.job.nightly:
-        run.n_new_rows = retrying(count_new_rows, run, output.latest(), outcome.table.row_dims)
+        run.n_new_rows = retrying(count_new_rows, run, previous, outcome.table.row_dims)
     run.unmet = unmet_requirements(plan.job, run)
-    output.folder_of(run.run_id).sync()
     return prepare_report(outcome, monitor) if plan.job.output.report else None
 
 
-def _publish(job: Job, material: Material | None, monitor: Monitor) -> None:
-    run, output = monitor.run, monitor.output
-    monitor.checkpoints = None
+def _complete(material: Material | None, monitor: Monitor) -> None:
+    """Give the run its verdict and its report, and store its final record."""
+    run = monitor.run
+    monitor.check_now()
     run.end("rejected" if run.unmet else "succeeded")
     if material is not None:
         draw_report(material, monitor)
@@ -173,19 +171,29 @@ def _publish(job: Job, material: Material | None, monitor: Monitor) -> None:
         f"{run.status.capitalize()} after {format_duration(run.seconds or 0)}"
         + "".join(f"; {u}" for u in run.unmet)
     )
-    monitor.store()
-    if run.status == "succeeded":
-        monitor.lock.confirm()
-        output.publish(run)
+    monitor.store_log()
+    monitor.attempt.complete()
+
+
+def _publish(job: Job, monitor: Monitor) -> None:
+    """Make a run that has succeeded `latest`, and remove what is no longer needed."""
+    run, output = monitor.run, monitor.output
     try:
-        output.folder_of(run.run_id).remove(CHECKPOINTS)
+        history = publish(output, run)
+    except OSError as error:
+        raise OSError(
+            f"The run {run.run_id} is complete, but could not be made `latest`: {error}. "
+            "The next `dclust status` or `dclust run` does that."
+        ) from error
+    try:
+        output.work.remove(run.run_id)
         if job.nightly and job.nightly.keep:
-            output.prune(job.nightly.keep)
-    except OSError as error:  # the next run tries again
+            prune(output, job.nightly.keep, history, monitor.attempt.lock)
+    except (OSError, OutputBusyError) as error:  # the next run tries again
         monitor.display.log(f"Warning: old files could not be removed: {error}")
 
 
-def _recognised(error: BaseException, output_location: str) -> BaseException:
+def _recognised(error: BaseException) -> BaseException:
     """Dask's errors in our terms. It tells of a lost scheduler in several ways."""
     client = active_client()
     if (
@@ -194,29 +202,25 @@ def _recognised(error: BaseException, output_location: str) -> BaseException:
         and (isinstance(error, CancelledError) or client.status != "running")
     ):
         return ClusterLostError("The connection to the scheduler was lost. Run the job again to resume it.")
-    if isinstance(error, OSError) and error.errno in _FULL and error.filename is None:
-        return OSError(error.errno, error.strerror, output_location)
     if type(error).__name__ == "KilledWorker":  # importing distributed is slow
         return ClusterError(f"A task ended several workers in turn, most likely for lack of memory. {error}")
     return error
 
 
 def _record_failure(error: BaseException, monitor: Monitor) -> None:
-    run, output = monitor.run, monitor.output
-    # In the first case another run has the output. In the second Dask may start this driver again.
-    if isinstance(error, OutputBusyError) or (isinstance(error, ClusterLostError) and run.submission):
+    attempt, run = monitor.attempt, monitor.run
+    # Another copy of a submitted run's driver has taken over, or Dask may yet start one.
+    if run.submission and isinstance(error, OutputBusyError | ClusterLostError):
         return
-    with suppress(OSError, InputError, OutputBusyError):
-        monitor.lock.confirm()
-        if (latest := output.latest()) is not None and latest.run_id == run.run_id:
-            return
-        run.fail(error)
-        is_full = getattr(error, "errno", None) in _FULL
-        if is_full or not isinstance(error, _RESUMABLE):
+    run.report = None
+    run.fail(error)
+    if run.error_kind == "other":
+        monitor.log("".join(traceback.format_exception(error)).rstrip(), show=False)
+    monitor.log(f"{run.status.capitalize()}: {run.error}", show=False)
+    with suppress(OSError, InputError, OutputBusyError, RunEndedError):
+        attempt.require_mine()  # the error may have come just after the final record
+        if getattr(error, "errno", None) in _FULL or not isinstance(error, _RESUMABLE):
             monitor.checkpoints = None
-            output.discard_work(run.run_id)
-        if run.error_kind == "other":
-            monitor.log("".join(traceback.format_exception(error)).rstrip(), show=False)
-        monitor.log(f"{run.status.capitalize()}: {run.error}", show=False)
+            with suppress(OSError):
+                discard(attempt.output, run.run_id, attempt.lock)
         monitor.store()
-    output.folder_of(run.run_id).remove_if_empty()  # there was no room even for the record

@@ -5,22 +5,27 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from dclust.engine.context import active_client, using
-from dclust.errors import InputChangedError, InputError
+from dclust.engine.context import active_client
+from dclust.engine.waiting import ask
+from dclust.errors import ClusterError, InputChangedError, InputError
 from dclust.service.admission import admit, versions
-from dclust.service.cluster import WAIT_SECONDS, computing
+from dclust.service.attempt import Attempt
+from dclust.service.cluster import WAIT_SECONDS, computing, computing_from_worker
 from dclust.service.cluster_checks import check_storage
-from dclust.service.control import QUEUE_SECONDS, mark_abandoned
+from dclust.service.control import QUEUE_SECONDS
 from dclust.service.deadline import Deadline
 from dclust.service.display import Display
 from dclust.service.durations import parse_duration
-from dclust.service.errors import OutputBusyError
+from dclust.service.errors import OutputBusyError, RunEndedError
+from dclust.service.history import publish
 from dclust.service.jobfile import JobSource, load_job
 from dclust.service.lock import Lock, lock_of
 from dclust.service.output import RESULT, RunStore
 from dclust.service.plan import Plan, make_plan
 from dclust.service.record import Run, now
+from dclust.service.retention import is_discarded
 from dclust.service.runner import conduct, planned
+from dclust.service.settling import end_abandoned
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -48,102 +53,98 @@ def submit(
     with ExitStack() as stack:
         plan = stack.enter_context(planned(job, Deadline.of(job), computing(client, None, None, wait)))
         lock = stack.enter_context(lock_of(output.folder, submission))
-        if (run := admit(plan, output, lock, force)).up_to_date:
+        attempt = admit(plan, output, lock, force, started=None)
+        if (run := attempt.run).up_to_date:
             return run
-        run.submission = submission
-        output.write(run)
         cluster: Any = active_client()
         try:
-            check_storage(cluster, job.input.store, run.path, wait)
+            check_storage(cluster, job.input.store, str(output), run.run_id)
             key = f"dclust-driver-{run.run_id}-{submission}"
             future = cluster.submit(
                 drive_submitted, str(output), run.run_id, submission, wait, key=key, priority=_PRIORITY
             )
             fire_and_forget(future)
-            _hand_over(future, lock)
+            _hand_over(future, attempt)
         except BaseException as error:
-            if lock.renew():
-                run.fail(error)
-                output.write(run)
+            _fail(attempt, error)
             raise
     return output.read(run.run_id) or run
 
 
-def _hand_over(future: Any, lock: Lock) -> None:
-    deadline = time.monotonic() + _HANDOVER_SECONDS
-    while time.monotonic() < deadline and (holder := lock.holder()) and holder.token == lock.me.token:
-        if future.done():
-            future.result()
-        time.sleep(0.05)
+def _hand_over(future: Any, attempt: Attempt) -> None:
+    """Wait a little for the driver to start. If it does not, record that the scheduler has its task."""
+    deadline, client = time.monotonic() + _HANDOVER_SECONDS, future.client
+    with suppress(OutputBusyError, RunEndedError):
+        while time.monotonic() < deadline:
+            is_done = future.done()
+            attempt.require_mine()
+            if is_done:
+                future.result()
+            time.sleep(0.05)
+        if not ask(client, lambda: client.scheduler.get_task_status(keys=[future.key]))[future.key]:
+            raise ClusterError("The scheduler did not take the run.")
+        attempt.run.handed_over = True
+        attempt.store_record()
+
+
+def _fail(attempt: Attempt, error: BaseException) -> None:
+    attempt.run.fail(error)
+    with suppress(OutputBusyError, RunEndedError):
+        attempt.store_record()
 
 
 def drive_submitted(location: str, run_id: str, submission: str, wait: float) -> None:
-    """Runs on a worker. Its arguments are plain data, and its only answer is what it stores."""
+    """Drive a submitted run on a worker. It takes plain data, and its only answer is what it stores."""
     from distributed import secede
 
     output = RunStore.at(location)
     secede()
     run = output.read(run_id)
     # A copy that is no longer wanted must not so much as touch the lock.
-    if run is None or run.submission != submission or run.status in ("failed", "cancelled", "rejected"):
+    if run is None or run.submission != submission or (run.is_over and not run.is_complete):
         return
-    with suppress(OutputBusyError), lock_of(output.folder, submission) as lock:
-        lock.name_run(run_id)
-        run = next(output.runs(), None)
-        if run is None or run.submission != submission or not _is_to_run(run, output):
-            return
-        _drive(run, output, lock, wait)
+    if run.is_complete:  # its driver died just before the swap of `latest`, or just after
+        publish(output, run)
+        return
+    with suppress(OutputBusyError, RunEndedError), lock_of(output.folder, submission) as lock:
+        if (attempt := _take_over(output, run_id, lock)) is not None:
+            _drive(attempt, wait)
 
 
-def _is_to_run(run: Run, output: RunStore) -> bool:
-    is_cancelled = output.is_cancelled(run.run_id)
-    is_late = run.status == "queued" and (now() - run.updated).total_seconds() > QUEUE_SECONDS
-    if run.status == "succeeded":  # its driver died just before the swap, or just after
-        output.publish(run)
-    elif not run.is_over and (is_cancelled or is_late):
-        mark_abandoned(run, is_cancelled)
-        output.write(run)
-    return not run.is_over
+def _take_over(output: RunStore, run_id: str, lock: Lock) -> Attempt | None:
+    """Claim the run from its submitter or from an earlier driver, unless it has ended or must end now."""
+    while (seen := output.read(run_id)) and not seen.is_over and seen.submission == lock.me.submission:
+        lock.confirm()
+        is_late = seen.status == "queued" and (now() - seen.updated).total_seconds() > QUEUE_SECONDS
+        if is_late or seen.cancel_requested or is_discarded(output, run_id):
+            end_abandoned(output, seen)
+            continue
+        run = seen.model_copy(deep=True)
+        run.interruptions += ["The driver's worker was lost."] * (run.status == "running")
+        run.status, run.started = "running", run.started or now()
+        with suppress(OutputBusyError):  # the record has changed meanwhile
+            (attempt := Attempt(output, run, lock)).claim(seen)
+            return attempt
+    return None
 
 
-def _drive(run: Run, output: RunStore, lock: Lock, wait: float) -> None:
-    if run.status == "running":
-        run.interruptions.append("The driver's worker was lost.")
-    run.started = run.started or now()
+def _drive(attempt: Attempt, wait: float) -> None:
     with ExitStack() as stack:
         try:
-            stack.enter_context(using(client=stack.enter_context(_own_client())))
-            plan = _plan_again(run, output)
+            stack.enter_context(computing_from_worker(wait))
+            plan = _plan_again(attempt)
         except Exception as error:
-            run.fail(error)
-            output.write(run)
+            _fail(attempt, error)
             return
-        conduct(plan, run, lock, Display(), wait, check_workers=False)
+        conduct(plan, attempt, Display(), check_workers=False)
 
 
-def _own_client() -> "Client":
-    """The worker's shared client asks other workers directly, and would wait for ever on a frozen one."""
-    from distributed import Client, get_worker
-
-    worker = get_worker()
-    # By this name, a client presents the worker's certificate.
-    return Client(
-        worker.scheduler.address,
-        security=worker.security,
-        name="worker",
-        set_as_default=False,
-        direct_to_workers=False,
-    )
-
-
-def _plan_again(run: Run, output: RunStore) -> Plan:
-    """The input may have grown since the job was submitted."""
-    job = load_job(run.job)
+def _plan_again(attempt: Attempt) -> Plan:
+    """Plan the run's job, on an input that may have grown since it was submitted."""
+    run, job = attempt.run, load_job(attempt.run.job)
     plan = Deadline.of(job, run.started).within(lambda: make_plan(job))
     found = plan.table.fingerprint(), plan.saved_model.run_id if plan.saved_model else run.model_run
-    is_writing = run.status == "running" and RESULT in output.folder_of(run.run_id).names()
-    # Tasks of the earlier driver might still write blocks of the earlier input.
-    if is_writing and found != (run.input_fingerprint, run.model_run):
+    if found != (run.input_fingerprint, run.model_run) and RESULT in attempt.folder.names():
         raise InputChangedError("The input changed while the result was half written. Run the job again.")
     (run.input_fingerprint, run.model_run), run.versions = found, versions()
     return plan

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from dclust.data.storage import join
 from dclust.data.table import Table
 from dclust.data.usable import usable_table
 from dclust.data.writing import ResultWriter
@@ -22,7 +21,7 @@ from dclust.service.labelling import result_outputs, rival_column, with_input, w
 from dclust.service.model import Model
 from dclust.service.monitor import Monitor
 from dclust.service.naming import name_clusters
-from dclust.service.outcome import Outcome, describe
+from dclust.service.outcome import Outcome, check_totals, describe
 from dclust.service.output import MODEL, RESULT
 from dclust.service.plan import Plan
 from dclust.service.retries import retrying
@@ -47,17 +46,17 @@ def carry_out(plan: Plan, previous: Model | None, monitor: Monitor) -> Outcome:
 
     outcome = _write_result(plan, table, fitted, monitor)
     model = outcome.fitted.model
-    monitor.lock.confirm()
-    retrying(model.save, join(run.path, MODEL))
+    model.save(monitor.attempt.write_once(MODEL))
     retrying(table.check_unchanged)
     describe(outcome, monitor)
+    check_totals(outcome, monitor)
     if previous is not None and matching is not None:
         run.drift = drift(model, previous, matching)
     return outcome
 
 
 def _write_result(plan: Plan, table: Table, fitted: Fitted, monitor: Monitor) -> Outcome:
-    model, location = fitted.model, join(monitor.run.path, RESULT)
+    model = fitted.model
     blocks = with_labels(with_input(fitted.raw, fitted), fitted)
     collectors: dict[str, Any] = {"n_rows": len} | report_collectors(plan, table, fitted)
     scorings = _scorings(plan, fitted)
@@ -69,13 +68,11 @@ def _write_result(plan: Plan, table: Table, fitted: Fitted, monitor: Monitor) ->
     order = np.argsort(model.cluster_ids)
     ids = model.cluster_ids[order] if model.clusterer else None
 
-    # It empties the store, so an attempt that finds written blocks in a checkpoint must skip it.
-    fills, _ = monitor.stage(
-        "write", lambda: retrying(ResultWriter.create, location, table, outputs, ids).fills
-    )
-    writer = ResultWriter(location, fills)
+    monitor.begin("write")
+    writer = retrying(ResultWriter.create, monitor.attempt.write_once(RESULT), table, outputs, ids)
     outputs.pop("silhouette", None)
     collected = drive(write_and_collect(blocks, writer, outputs, collectors))
+    monitor.attempt.files.update(collected["written"].files)
     if collected["n_rows"] is None:
         raise InputError(NO_ROWS)
     if "members" in collected:
@@ -132,11 +129,8 @@ def _score(
     if "silhouette" in plan.arrays:
         silhouette = scores[0].silhouette
         undefined = Output(_undefined, blocks.dtype)
-        drive(
-            write_and_collect(
-                blocks, writer, {"silhouette": silhouette.per_row if silhouette else undefined}, {}
-            )
-        )
+        outputs = {"silhouette": silhouette.per_row if silhouette else undefined}
+        monitor.attempt.files.update(drive(write_and_collect(blocks, writer, outputs, {}))["written"].files)
     return scores
 
 

@@ -18,16 +18,22 @@ from dclust.data.storage import explained, resolve, zarr_store
 from dclust.data.writing import ResultWriter
 from dclust.engine.driver import drive
 from dclust.engine.passes import reduce
+from dclust.service.folder import folder_at
+from dclust.service.manifest import WriteOnce
 
 
 def write_block(writer, outputs, block):
     writer.write(block, {name: output(block) for name, output in outputs.items()})
 
 
+def into(location):
+    return WriteOnce(folder_at(str(location).rpartition("/")[0]), str(location).rpartition("/")[2])
+
+
 def clustered(table, location, exemplars=((8, 9), (12, -1))):
     model = KMeans(2, random_state=0).fit(table)
     outputs = {name: model.outputs(table.blocks.dtype)[name] for name in ("labels", "distances")}
-    writer = pickle.loads(pickle.dumps(ResultWriter.create(location, table, outputs, np.arange(2))))
+    writer = pickle.loads(pickle.dumps(ResultWriter.create(into(location), table, outputs, np.arange(2))))
     drive(reduce(table.blocks, partial(write_block, writer, outputs), include_empty=True))
     writer.finish(table, np.array([3, 4]), model.cluster_centers_, np.array(exemplars))
     with warnings.catch_warnings(action="error"):

@@ -14,6 +14,8 @@ from dclust.engine.layout import Layout
 from dclust.engine.merging import merge
 from dclust.engine.sampling import sample_block
 from dclust.metrics.scoring import Scoring
+from dclust.service.folder import folder_at
+from dclust.service.manifest import WriteOnce
 from dclust.service.totals import exemplars_of, totals_of
 
 BLOCK_ROWS, DOUBLINGS = 6000, 20
@@ -97,6 +99,10 @@ def test_positions_and_draws():
 
 def test_labels_are_stored_at_the_end(tmp_path):
     location, outputs = str(tmp_path / "result.zarr"), {"labels": Output(len, np.int32)}
-    ResultWriter.create(location, Table(BLOCKS), outputs, np.arange(2)).write(read(LAST), {"labels": LABELS})
+    writer = ResultWriter.create(
+        WriteOnce(folder_at(tmp_path), "result.zarr"), Table(BLOCKS), outputs, np.arange(2)
+    )
+    writer.write(read(LAST), {"labels": LABELS})
+    writer.finish(Table(BLOCKS))
     stored = zarr.open_array(location, path="labels", mode="r")
     np.testing.assert_array_equal(stored[-BLOCK_ROWS - 1 :], [-2, *LABELS])

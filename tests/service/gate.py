@@ -38,7 +38,7 @@ def iterating(self, name, compute):
 hold(monitor.Monitor, "run_pass", iterating)
 hold(ResultWriter, "write", lambda self, block, values: "write" * (block.index == 68))
 hold(Model, "save", lambda *_: "save")
-hold(RunStore, "publish", lambda *_: "publish")
+hold(RunStore, "point_latest", lambda self, run_id, _: "publish" * (run_id != self.latest_id()))
 
 if __name__ == "__main__":
     from dclust.cli import main

@@ -177,9 +177,10 @@ def test_a_driver_killed_at_any_point_leaves_latest_whole_and_is_resumed(scene):
     pid = scene.reached("publish")
     assert dclust.status(scene.output).status == "running"
     scene.kill(pid)
-    assert dclust.wait(scene.output).error_kind == "died"
     scene.assert_latest_is(resumed)
-    scene.assert_latest_is(dclust.run(scene.job))
+    complete = dclust.wait(scene.output)  # whoever looks first makes the swap
+    assert (complete.status, complete.run_id > resumed.run_id) == ("succeeded", True)
+    scene.assert_latest_is(complete)
 
 
 def test_checkpoints_of_other_input_are_not_used(scene, write_store, s3):

@@ -49,7 +49,7 @@ def test_a_cube_gives_a_map_with_centres_in_its_own_units(blobs, job, output, tm
     assert (output / "latest").is_symlink()
     assert (
         record.items()
-        >= {"format_version": 1, "status": "succeeded", "n_rows": 1200, "n_missing_rows": 40}.items()
+        >= {"format_version": 2, "status": "succeeded", "n_rows": 1200, "n_missing_rows": 40}.items()
     )
     assert [step["use"] for step in record["steps"]] == ["standardize", "pca", "kmeans"]
     assert record["steps"][2].keys() >= {"seconds", "n_iter", "converged"}
@@ -260,9 +260,9 @@ def test_workers_that_differ_or_cannot_reach_the_storage_are_refused(
 ):
     store = write_store(blobs(50, 50, 50)[0])
     with pytest.raises(dclust.ClusterError, match="does not see"):
-        check_storage(client, store, str(output), 60)
+        check_storage(client, store, str(output), "20270102T031500-482913")
     with pytest.raises(dclust.ClusterError, match="cannot read the input"):
-        check_storage(client, f"{store}.absent", str(output), 60)
+        check_storage(client, f"{store}.absent", str(output), "20270102T031500-482913")
     monkeypatch.setattr(dclust, "__version__", "9.9")
     with pytest.raises(dclust.ClusterError, match=r"has dclust 0.*this process has dclust 9\.9"):
         dclust.run(job())

@@ -13,7 +13,6 @@ from dclust.data import objects
 from dclust.service import lock, monitor, retries
 from dclust.service.checkpoints import Checkpoints
 from dclust.service.display import Display
-from dclust.service.errors import IncompleteResultError
 from dclust.service.folder import folder_at
 from dclust.service.lock import lock_of
 
@@ -36,7 +35,8 @@ class At(Display):
 
 def test_the_lock_has_one_holder(folder):
     with lock_of(folder) as first:
-        first.name_run("first")
+        first.me.run_id, first.me.renewed = "first", 0
+        first.confirm()
         with pytest.raises(dclust.OutputBusyError, match="The run first holds"):
             lock_of(folder).acquire()
     assert lock_of(folder).holder() is None
@@ -53,11 +53,11 @@ def test_a_later_copy_of_a_driver_fences_off_the_earlier(folder):
 
 
 def test_a_lock_file_of_another_program_is_left_alone(folder):
-    folder.write(".lock", b"theirs")
+    folder.create(".lock", b"theirs")
     with pytest.raises(dclust.InputError, match="not dclust's"):
         lock_of(folder).acquire()
     assert folder.read(".lock") == b"theirs"
-    folder.write(".lock", b'{"run')
+    folder.update(".lock", lambda _: b'{"run')
     with lock_of(folder) as ours:
         ours.confirm()
 
@@ -71,20 +71,20 @@ def test_a_lease_that_was_not_released_holds_until_it_runs_out(elsewhere, s3, mo
     with pytest.raises(dclust.OutputBusyError):
         lock_of(folder).acquire()
     monkeypatch.setattr(lock, "LEASE_SECONDS", 0)
-    with lock_of(folder):
-        assert not remote.renew()
+    with lock_of(folder), pytest.raises(dclust.OutputBusyError):
+        remote.confirm()
 
 
 def test_checkpoints_replay_answers_and_survive_damage(folder):
-    first = Checkpoints(folder, "key")
+    first = Checkpoints(folder / "key")
     first.remember("a", lambda: (np.arange(3), 1.5))[0][:] = 9
     first.remember("b", object)
     first.flush()
-    first.folder.write("torn.npz", b"PK\x03\x04")
-    second = Checkpoints(folder, "key")
+    first.folder.create("torn.npz", b"PK\x03\x04")
+    second = Checkpoints(folder / "key")
     values, number = second.remember("a", pytest.fail)
     assert (values.tolist(), number, second.remember("b", int)) == ([0, 1, 2], 1.5, 0)
-    assert not len(Checkpoints(folder, "another key"))
+    assert not len(Checkpoints(folder / "another key"))
 
 
 def test_a_passing_storage_error_is_retried_and_a_lasting_one_fails(blobs, write_store, job, monkeypatch):
@@ -112,13 +112,13 @@ def test_a_disk_with_no_room_for_the_record_is_left_as_it_was(blobs, write_store
     monkeypatch.setattr(Path, "write_bytes", full)
     with pytest.raises(OSError, match=f"No space.*{output}"):
         dclust.run(job())
-    assert not list((output / "runs").iterdir())
+    assert not list(output.glob("runs/*"))
 
 
 def test_a_result_that_lacks_a_chunk_is_not_published(blobs, write_store, job, output):
     write_store(blobs(100, 100, 100)[0])
     display = At("metrics", lambda: next(output.glob("runs/*/result.zarr/labels/c/0")).unlink())
-    with pytest.raises(IncompleteResultError):
+    with pytest.raises(dclust.DamagedRunError, match="labels/c/0 is missing"):
         dclust.run(job(evaluate={"metrics": ["inertia"]}), display=display)
     assert not (output / "latest").is_symlink()
 

@@ -1,0 +1,55 @@
+"""Looking after the runs that an output holds: verifying, promoting and pinning them."""
+
+from dclust.data.storage import Location
+from dclust.errors import InputError
+from dclust.service.history import History, stored_history, update_history
+from dclust.service.lock import lock_of
+from dclust.service.manifest import essential, find_damage, require_whole
+from dclust.service.output import LATEST, RunStore, complete_run
+from dclust.service.record import Run
+from dclust.service.retention import is_discarded, pin_run, unpin_run
+from dclust.service.settling import settle
+
+
+def verify(output: Location, run_id: str | None = None) -> list[str]:
+    """Read every file of a run, by default `latest`, and say of each that is not as it was written why."""
+    place, run_id = RunStore.naming(output, run_id)
+    history, run_id = stored_history(place), run_id or place.latest_id()
+    published = [place.latest_id(), *(history.published if history else ())]
+    if run_id is None and any(published):
+        return [f"{place}/{LATEST} is missing or names no run"]
+    has_lost_record = (run := place.read(run_id or "")) is not None and not run.job
+    if run_id is None or not (run_id in published or has_lost_record):
+        run_id = complete_run(str(place), run_id).run_id
+    folder = place.folder_of(run_id).location
+    return [f"{folder}/{name} {fault}" for name, fault in find_damage(place, run_id).items()]
+
+
+def promote(output: Location, run_id: str) -> Run:
+    """Make an earlier or a rejected run `latest`, so that the next night goes on from it."""
+    place, run = RunStore.naming(output)[0], complete_run(output, run_id)
+
+    def enter(history: History) -> None:
+        history.add(run, is_published=True)
+        # Should this run be damaged, the ones that it rolls back are the last resort.
+        history.published.sort(key=lambda other: (other == run_id, other < run_id))
+
+    def is_still_held(_: str | None) -> bool:
+        lock.confirm()
+        return True
+
+    with lock_of(place.folder) as lock:
+        settle(place, lock)
+        if is_discarded(place, run_id):
+            raise InputError(f"The run {run_id} is being removed from {place}.")
+        require_whole(run, essential(find_damage(place, run_id)))
+        place.point_latest(run_id, is_still_held)
+        update_history(place, enter)
+    return run
+
+
+def pin(output: Location, run_id: str | None = None, *, remove: bool = False) -> Run:
+    """Spare a run, by default `latest`, from a nightly job's `keep`. With `remove`, stop sparing it."""
+    run = complete_run(output, run_id)
+    (unpin_run if remove else pin_run)(RunStore.naming(output)[0], run.run_id)
+    return run
