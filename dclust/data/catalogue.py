@@ -159,7 +159,7 @@ class StoreCatalogue(Catalogue):
         found: dict[str, Any] = {}
         for attrs in [
             *map(self.attributes, reversed(_folders(field.name))),
-            self._level(field)[1],
+            self._level(field.name)[1],
             field.attrs,
         ]:
             own = geo_attributes(attrs)
@@ -175,19 +175,22 @@ class StoreCatalogue(Catalogue):
         return found
 
     def overview_source(self, field: Field) -> Field | None:
-        folder, level = self._level(field)
+        found = self.find(source) if (source := self._derived_from(field.name)) else None
+        return found if found and sum(found.shape) > sum(field.shape) else None
+
+    def _derived_from(self, path: str) -> str | None:
+        folder, level = self._level(path)
         if "derived_from" not in level:
             return None
         source = posixpath.join(folder, level["derived_from"])
-        found = self.find(source) or self.find(posixpath.join(source, posixpath.basename(field.name)))
-        return found if found and sum(found.shape) > sum(field.shape) else None
+        return source if self._is_array(source) else posixpath.join(source, posixpath.basename(path))
 
-    def _level(self, field: Field) -> tuple[str, dict[str, Any]]:
+    def _level(self, path: str) -> tuple[str, dict[str, Any]]:
         """The group of the GeoZarr pyramid that holds an array, and the array's entry in its layout."""
-        for folder in _folders(field.name):
+        for folder in _folders(path):
             pyramid = self.attributes(folder).get("multiscales")
             for level in pyramid.get("layout", ()) if isinstance(pyramid, dict) else ():
-                if f"{field.name}/".startswith(posixpath.join(folder, str(level.get("asset")), "")):
+                if f"{path}/".startswith(posixpath.join(folder, str(level.get("asset")), "")):
                     return folder, level
         return "", {}
 
@@ -285,6 +288,8 @@ class StoreCatalogue(Catalogue):
             return bool(fill != 0)
         if fill != fill or "_FillValue" in attrs:
             return False
+        if (source := self._derived_from(path)) and not attrs:  # GDAL's overviews have no attributes
+            return self._fill_is_mask(source, fill)
         names = (*self._axes(path, 0), *self._referenced(path))
         others = list(filter(None, (self.node(posixpath.join(posixpath.dirname(path), n)) for n in names)))
         if "_ARRAY_DIMENSIONS" not in attrs:
