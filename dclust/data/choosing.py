@@ -41,12 +41,16 @@ def feature_fields(catalogue: Catalogue, spec: InputSpec) -> list[Field]:
     nodata = [] if spec.nodata is None else np.ravel(spec.nodata).tolist()
     dtypes = sorted({field.array.dtype for field in fields}, key=str)
     for value in filter(isfinite, nodata):
-        if not any(missing_values({}, dtype, [value]) for dtype in dtypes):
+        if not any(missing_values(_signedness(f), f.array.dtype, [value]) for f in fields):
             raise InputError(
                 f"nodata: {value} cannot be stored as {listed(dtypes)}. Give the value as it is stored, "
                 "before any scale_factor or add_offset."
             )
     return [_with_gaps(field, nodata) for field in fields]
+
+
+def _signedness(field: Field) -> dict[str, str]:
+    return {"_Unsigned": field.attrs.get("_Unsigned", "")}
 
 
 def _with_gaps(field: Field, nodata: list[float]) -> Field:

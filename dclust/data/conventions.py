@@ -41,6 +41,8 @@ def missing_values(attrs: Attributes, dtype: np.dtype, extra: Iterable[float] = 
     listed = [value for item in declared if item is not None for value in np.ravel(item).tolist()]
     found: list[Any] = []
     for value in [*map(_number, listed), *extra]:
+        if dtype.kind == "i" and is_unsigned(attrs) and np.iinfo(dtype).max < value < 256**dtype.itemsize:
+            value -= 256**dtype.itemsize
         if dtype.kind == "f":
             with np.errstate(over="ignore", under="ignore"):
                 found += filter(np.isfinite, map(dtype.type, _unrounded(value)))
@@ -101,6 +103,11 @@ def _one_number(key: str, value: Any) -> float:
 
 def is_packed(attrs: Attributes) -> bool:
     return any(key in attrs for key in PACKING)
+
+
+def is_unsigned(attrs: Attributes) -> bool:
+    """Whether signed integers stand for unsigned ones, which classic netCDF lacks."""
+    return str(attrs.get("_Unsigned")).lower() == "true"
 
 
 def is_coded(attrs: Attributes) -> bool:

@@ -5,6 +5,7 @@ keeps what its input had, and gains a grid mapping, which is what rioxarray and 
 """
 
 import json
+import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -50,6 +51,9 @@ def placed(
 
     `field` and `coords` are as they were before the picks.
     """
+    # CF allows a path to a grid mapping in another group, but a result has only one group.
+    if (base := posixpath.basename(str(field.attrs.get("grid_mapping")))) in grid.coords:
+        grid = replace(grid, grid_mapping=base)
     stated, name = _stated(catalogue, field), grid.grid_mapping or _MAPPING
     mapping = grid.coords.get(name)
     if grid.grid_mapping is None and (crs := _crs(stated)):

@@ -32,7 +32,7 @@ def select(
                 raise InputError(f"{dim} is in both select and iselect; keep one.")
             has_booleans = key == "select" and dim in coords and coords[dim].kind == "bool"
             if key == "iselect" and name in masks:
-                pick = _by_mask(masks[name].values().tolist(), sizes[dim], f"{setting}: {selector}")
+                pick = _by_mask(_flags(masks[name]), sizes[dim], f"{setting}: {selector}")
             elif (
                 bool in map(type, selector if isinstance(selector, list) else [selector]) and not has_booleans
             ):
@@ -87,6 +87,12 @@ def span(coordinate: Field) -> str:
     if len(values) <= 6:
         return listed(labels(values))
     return "{} to {}".format(*labels(values[[0, -1]]))
+
+
+def _flags(mask: Field) -> list[Any]:
+    """xarray may store booleans as bytes, with an attribute that says so."""
+    values = mask.values()
+    return (values.astype(bool) if mask.attrs.get("dtype") == "bool" else values).tolist()
 
 
 def _by_mask(mask: Any, size: int, setting: str) -> Pick:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dclust.data.conventions import is_unsigned
 from dclust.errors import InputError
 
 VALID = ("valid_range", "valid_min", "valid_max")
@@ -26,7 +27,7 @@ def valid_limits(name: str, attrs: Mapping[str, Any], stored: np.dtype) -> Limit
         if (scale, offset) != (1, 0):
             ends += (np.abs(ends) + abs(offset / scale)) * [-_ROUNDING, _ROUNDING]
     else:
-        if str(attrs.get("_Unsigned")).lower() == "true" and stored.kind == "i":
+        if is_unsigned(attrs) and stored.kind == "i":
             stored = np.dtype(f"u{stored.itemsize}")
             ends[np.isfinite(ends) & (ends < 0) & (not are_floats)] += 256**stored.itemsize
         ends.sort()

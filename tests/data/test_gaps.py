@@ -42,6 +42,8 @@ def test_a_fill_of_zero_in_zarr_3_is_nodata_only_as_gdal_writes_it(stored, rows_
         ("f4", NETCDF_FILL, {"scale_factor": 1.0}, None),
         ("i2", -32767, {"scale_factor": 1.0}, None),
         ("i4", -2147483647, {"units": "m"}, None),
+        ("i1", -1, {"_Unsigned": "true", "_FillValue": 255}, None),
+        ("i1", -1, {"_Unsigned": "true"}, 255),
         ("f4", LOWEST, {}, -3.40282e38),
         ("f4", -LOWEST, {"_FillValue": 3.4e38}, None),
         ("f8", LOWEST, {"nodata": "-3.4028235e+38"}, None),

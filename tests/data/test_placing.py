@@ -100,3 +100,10 @@ def test_the_x_of_a_geographic_system_is_a_longitude(group, tmp_path):
         group, {"proj:code": "EPSG:4326", "spatial:transform": [60, 0, -180, 0, -45, 90]}, coordinates=False
     )
     assert labels_of(tmp_path / "in.zarr", select={"X": slice(150, 210)}).X.values.tolist() == [150, -150]
+
+
+def test_a_grid_mapping_may_lie_in_another_group(group, tmp_path):
+    group.create_array("crs", data=np.zeros((), "i4"), attributes={"crs_wkt": WKT})
+    raster(group.create_group("bands"), {"grid_mapping": "../crs"})
+    labels = labels_of(tmp_path / "in.zarr", array="bands/v")
+    assert labels[labels.grid_mapping].crs_wkt == WKT
