@@ -15,10 +15,10 @@ import numpy as np
 from dclust.data.conventions import encode_times
 from dclust.data.creating import consolidate, create_array, put_array
 from dclust.data.fields import Field
-from dclust.data.grid import Grid, own_attributes
+from dclust.data.grid import Grid, own_attributes, readable_attributes
 from dclust.data.staging import Put, StagedGroup
 from dclust.data.table import Table
-from dclust.engine.block import Block, Output
+from dclust.engine.block import MISSING, Block, Output
 from dclust.engine.threads import strips
 
 FORMAT_VERSION = 1
@@ -27,7 +27,11 @@ NO_EXEMPLAR = -1
 # A value for each cluster is stored a few clusters at a time: compressing takes copies, and at most 2 GB.
 _STRIP_BYTES = 2**26
 _BLANKS = {"f": np.nan, "i": NO_EXEMPLAR, "m": "NaT", "M": "NaT", "O": "", "U": ""}
-_LABELS = "Cluster id; -1 is noise or an outlier, -2 a row with missing values"
+# rioxarray exports `nodata`. With `_FillValue` in its place, xarray would turn the labels into floats.
+_LABELS = {
+    "long_name": "Cluster id; -1 is noise or an outlier, -2 a row with missing values",
+    "nodata": MISSING,
+}
 _RESERVED = {"cluster", "component", "rank", "size", "centres", "exemplars"}
 _RESERVED |= {"labels", "distance", "distances", "probabilities", "log_density", "silhouette", "embedding"}
 
@@ -55,7 +59,7 @@ class ResultWriter:
             put_array(group, "cluster", ["cluster"], cluster_ids)
         for name, output in outputs.items():
             wide = ["component" if name == "embedding" else "cluster"] * len(output.row_shape)
-            about = _references(grid, grid.rows) | ({"long_name": _LABELS} if name == "labels" else {})
+            about = _references(grid, grid.rows) | (_LABELS if name == "labels" else {})
             dims = [*map(_own, grid.rows), *wide]
             shape, chunks = layout.shape + output.row_shape, layout.block_shape + output.row_shape
             if wide == ["cluster"]:
@@ -115,9 +119,7 @@ def _own(name: str) -> str:
 
 def _references(grid: Grid, dims: Mapping[str, int]) -> dict[str, Any]:
     others = " ".join(_own(name) for name in grid.coords_on(dims) if name not in dims)
-    return {
-        key: value for key, value in (("coordinates", others), ("grid_mapping", grid.grid_mapping)) if value
-    }
+    return ({"coordinates": others} if others else {}) | grid.placement(dims)
 
 
 def _copy(staged: StagedGroup, name: str, coord: Field) -> None:
@@ -145,7 +147,8 @@ def _put_values(group: Any, name: str, dims: Sequence[str], values: np.ndarray, 
 
 def _storable(values: np.ndarray, coord: Field) -> tuple[np.ndarray, dict[str, Any]]:
     values, coding = encode_times(values)
-    attributes = json.dumps(own_attributes(coord) | coding, default=lambda value: np.asarray(value).tolist())
+    readable = readable_attributes(values, own_attributes(coord) | coding)
+    attributes = json.dumps(readable, default=lambda value: np.asarray(value).tolist())
     return values.astype("T") if values.dtype == object else values, json.loads(attributes)
 
 

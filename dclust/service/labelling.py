@@ -68,6 +68,7 @@ class Written(NamedTuple):
     n_missing: int
     n_outside: int  # of the missing rows, those for which a step is not defined
     files: list[tuple[str, Entry]]
+    losses: np.ndarray | None  # the sum of `Block.losses`
 
 
 def write_and_collect(
@@ -93,7 +94,9 @@ def _write(
     put = replace(cast("WriteOnce", writer.put), files={})
     for name, output in outputs.items():
         replace(writer, put=put).write(block, {name: output(block)})
-    written = Written(prod(block.region_shape) - len(block), block.n_outside, list(put.files.items()))
+    written = Written(
+        prod(block.region_shape) - len(block), block.n_outside, list(put.files.items()), block.losses
+    )
     return *(collect(block) if len(block) else None for collect in collectors), written
 
 

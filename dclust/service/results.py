@@ -30,7 +30,11 @@ def result_at(run_location: str) -> "xarray.Dataset":
 
     location = join(run_location, RESULT)
     with explained(location):
-        return xarray.open_zarr(_EveryChunk(zarr_store(location)), zarr_format=3)
+        store = _EveryChunk(zarr_store(location))
+        try:
+            return xarray.open_zarr(store, zarr_format=3)
+        except ValueError:  # format 1 stored times that xarray cannot decode, such as months since a date
+            return xarray.open_zarr(store, zarr_format=3, decode_times=False)
 
 
 class _EveryChunk(WrapperStore[Any]):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dclust.data.losses import judge_losses
 from dclust.data.table import Table
 from dclust.data.usable import usable_table
 from dclust.data.writing import ResultWriter
@@ -21,6 +22,7 @@ from dclust.service.labelling import result_outputs, rival_column, with_input, w
 from dclust.service.model import Model
 from dclust.service.monitor import Monitor
 from dclust.service.naming import name_clusters
+from dclust.service.new_rows import with_rows_since
 from dclust.service.outcome import Outcome, check_totals, describe
 from dclust.service.output import MODEL, RESULT
 from dclust.service.plan import Plan
@@ -35,6 +37,8 @@ def carry_out(plan: Plan, previous: Model | None, monitor: Monitor) -> Outcome:
     run, saved = monitor.run, plan.saved_model
     monitor.begin("read")
     table = retrying(usable_table if saved is None else saved.matched, plan.table)
+    if run.previous_run is not None:
+        table = retrying(with_rows_since, table, monitor.output.read(run.previous_run))
     first, *later = table.blocks.stages
     raw = replace(table.blocks, stages=(replace(first, function=partial(retrying, first.function)), *later))
     if saved is None:
@@ -73,6 +77,7 @@ def _write_result(plan: Plan, table: Table, fitted: Fitted, monitor: Monitor) ->
     outputs.pop("silhouette", None)
     collected = drive(write_and_collect(blocks, writer, outputs, collectors))
     monitor.attempt.files.update(collected["written"].files)
+    judge_losses(table.reader, collected["written"].losses)
     if collected["n_rows"] is None:
         raise InputError(NO_ROWS)
     if "members" in collected:
