@@ -5,9 +5,6 @@ name: dclust
 
 x-container: &container
   image: dclust
-  build:
-    context: ..
-    dockerfile: docker/Dockerfile
   user: ${DCLUST_USER:-1000:1000}
   init: true
   read_only: true
@@ -17,6 +14,7 @@ x-container: &container
 
 x-member: &member
   <<: *container
+  pull_policy: never
   environment:
     DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION: "True"
     DASK_DISTRIBUTED__COMM__TLS__CA_FILE: &certificate /tls/cluster.pem
@@ -38,6 +36,10 @@ x-member: &member
 services:
   certificate:
     <<: *container
+    # Only this service builds the image, and the others start after it.
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
     command: make-certificate /tls/cluster.pem
     network_mode: none
     volumes:

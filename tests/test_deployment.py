@@ -112,6 +112,17 @@ def test_no_service_publishes_a_port_or_runs_as_root():
         assert service["user"].endswith(":-1000:1000}")
 
 
+def test_one_service_builds_the_image_and_the_others_start_after_it():
+    def first(name):
+        return first(*SERVICES[name]["depends_on"]) if "depends_on" in SERVICES[name] else name
+
+    assert (
+        {name for name in SERVICES if "build" in SERVICES[name]}
+        == set(map(first, SERVICES))
+        == {"certificate"}
+    )
+
+
 def test_the_pins_satisfy_the_project():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     pins = dict(re.findall(r"^([\w.-]+)==(\S+)", (DOCKER / "requirements.txt").read_text(), re.MULTILINE))

@@ -12,6 +12,7 @@ import typer
 import dclust
 from dclust.cli import following, running, stores
 from dclust.cli.statuses import exit_status_of
+from dclust.cli.stderr import tolerate_broken_stderr
 from dclust.report.wording import printable
 from dclust.service.errors import RunStoppedError, explain
 
@@ -60,6 +61,7 @@ def _options(
 def main() -> None:
     # Imports make a million objects that are never garbage, and collecting among them slows a short job.
     gc.set_threshold(100_000)
+    tolerate_broken_stderr()
     warnings.showwarning = _show_warning
     try:
         app(prog_name="dclust")

@@ -13,13 +13,23 @@ from uuid import uuid4
 import numpy as np
 
 from dclust.data.objects import MARKERS
-from dclust.data.storage import Location, explained, is_url, join, object_store, resolve, zarr_store
+from dclust.data.storage import (
+    Location,
+    check_writable,
+    explained,
+    is_url,
+    join,
+    object_store,
+    resolve,
+    zarr_store,
+)
 from dclust.engine.layout import Layout
 from dclust.errors import InputError
 
 Batch = Mapping[str, np.ndarray]  # some rows of `data`, and perhaps of `truth` and `ids`
 
 _CHUNK_BYTES = 4 * 2**20
+_STAGING = "dclust-new-"
 
 
 def create_array(
@@ -78,6 +88,7 @@ def check_target(location: Location, force: bool) -> None:
     location = resolve(location)
     if location.endswith(".zip"):
         raise InputError(f"{location}: a new store is a directory or a URL. Zip it afterwards.")
+    check_writable(location)
     if is_url(location):
         with explained(location):
             found = object_store(location).list_with_delimiter()
@@ -86,7 +97,7 @@ def check_target(location: Location, force: bool) -> None:
         raise InputError(f"{location} is a file. Choose another place for the store.")
     else:
         names = [path.name for path in Path(location).glob("*")]
-    if names and not set(names) & set(MARKERS):
+    if names and not any(name in MARKERS or name.startswith(_STAGING) for name in names):
         raise InputError(f"{location} exists and is not a Zarr store, so even --force does not replace it.")
     if not is_url(location) and (os.path.ismount(location) or Path(location).resolve() == Path.cwd()):
         raise InputError(f"{location} is in use, so no store can take its place. Name a new folder in it.")
@@ -158,7 +169,11 @@ def _staged_locally(location: str, force: bool) -> Iterator[str]:
         check_target(location, force)  # something may have been put there since
         if target.exists():
             target.rename(old)
-        staging.rename(target)
+        try:
+            staging.rename(target)
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)
         shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
@@ -166,8 +181,11 @@ def _staged_locally(location: str, force: bool) -> Iterator[str]:
 
 @contextmanager
 def _staged_remotely(location: str) -> Iterator[str]:
-    """Objects cannot be swapped at once, so the root's metadata goes first and comes last."""
-    store, folder = object_store(location), f"new-{uuid4().hex[:8]}"
+    """Objects cannot be swapped at once, so the root's metadata goes first and comes last.
+
+    The old store is touched only once the new is whole beside it, and that stays until all of it is copied.
+    """
+    store, folder = object_store(location), _STAGING + uuid4().hex[:8]
 
     def keys(prefix: str | None = None) -> list[str]:
         return sorted(
@@ -178,9 +196,20 @@ def _staged_remotely(location: str) -> Iterator[str]:
         old = keys()
         try:
             yield join(location, folder)
+            new = keys(folder)
+        except BaseException:
+            store.delete(keys(folder))
+            raise
+    try:
+        with explained(location):
             for key in old:
                 store.delete(key)
-            for key in reversed(keys(folder)):
+            for key in reversed(new):
                 store.copy(key, key.removeprefix(f"{folder}/"))
-        finally:
-            store.delete(keys(folder))
+    except OSError as error:
+        raise OSError(
+            f"The new store is whole at {join(location, folder)}, but could not be moved into place. "
+            f"Use it there, or try again with --force. {error}"
+        ) from None
+    with explained(location):
+        store.delete(new)

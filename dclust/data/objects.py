@@ -3,20 +3,22 @@
 Reads are synchronous, so that a task fetches and decodes on its own thread.
 """
 
+import errno
 import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from dclust.data.storage import explained, is_url, object_store
+from dclust.data.storage import AccessRefusedError, explained, is_url, is_web, object_store
 from dclust.errors import InputChangedError, InputError
 
 T = TypeVar("T")
@@ -25,6 +27,7 @@ ABSENT = 0  # the stamp of no object
 _CONCURRENT_REQUESTS = 16
 # For a small part of a large array, asking after each chunk beats listing them all.
 _LISTED_PER_REQUEST = 50
+_LASTING = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
@@ -57,7 +60,7 @@ def objects_at(location: str) -> Objects:
     if is_url(location):
         if location.endswith(".zip"):
             raise InputError(f"{location} is a remote zip file. Download it, or unpack it where it is.")
-        return (_Web if location.startswith("http") else _Bucket)(location)
+        return (_Web if is_web(location) else _Bucket)(location)
     if Path(location).is_dir():
         return _Directory(location)
     if not Path(location).exists():
@@ -81,7 +84,9 @@ class _Directory(Objects):
                 return data.data[: file.readinto(data.data)], _stamp(status.st_size, status.st_mtime_ns)
         except (FileNotFoundError, NotADirectoryError):
             return None, ABSENT
-        except (PermissionError, IsADirectoryError) as error:
+        except OSError as error:
+            if error.errno not in _LASTING:
+                raise
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
     def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
@@ -193,6 +198,39 @@ class _Bucket(Objects):
 
 
 class _Web(_Bucket):
+    """Some hosts, such as a public bucket that may not be listed, answer 403 for what they do not have."""
+
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
+        return self._unless_hidden(partial(super().read, key, start, stop), (None, ABSENT))
+
+    def _head(self, key: str) -> int:
+        return self._unless_hidden(partial(super()._head, key), ABSENT)
+
+    def _unless_hidden(self, request: Callable[[], T], absent: T) -> T:
+        """Take a refusal for absence only on such a host, and only if it recurs while the host serves us."""
+        try:
+            return request()
+        except AccessRefusedError:
+            if self._witness is None:
+                raise
+        super()._head(self._witness)
+        try:
+            return request()
+        except AccessRefusedError:
+            return absent
+
+    @cached_property
+    def _witness(self) -> str | None:
+        """A key that is there, or None if the host tells of absent keys in the usual way."""
+        head = super()._head
+        with suppress(AccessRefusedError):
+            head("no-such-key")
+            return None
+        for marker in MARKERS[:-1]:
+            with suppress(AccessRefusedError):
+                return marker if head(marker) != ABSENT else None
+        return MARKERS[-1] if head(MARKERS[-1]) != ABSENT else None
+
     def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
         return self.map(self._head, keys)
 

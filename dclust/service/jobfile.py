@@ -10,7 +10,7 @@ from typing import Any
 
 from dclust.data.messages import validated
 from dclust.data.spec import plain
-from dclust.data.storage import Location, resolve
+from dclust.data.storage import SECRET_NAME, Location, holds_credentials, is_url, resolve
 from dclust.errors import InputError
 from dclust.service.job import Job
 
@@ -23,12 +23,20 @@ _LOCATIONS = ("input.store", "output.store", "model")
 # The parser's time grows with the square of a dotted key's length.
 _DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]++|"(?:\\.|[^"\n])*+"|'[^'\n]*+')[ \t]*){{{4 * MAX_DEPTH}}}""")
 _TOO_DEEP = f"it nests more than {MAX_DEPTH} levels deep, which no job needs."
+_HINTS = {
+    "[\u2018-\u201f]": "The line has a curly quote; use straight ones.",
+    "[\xa0\u2000-\u200f\u202f\ufeff]": "The line has an unusual space or an invisible character.",
+    r"\\": "Text with a backslash goes in single quotes.",
+    r"=\s*[A-Za-z~./]": "Text goes in quotes, and true and false are in lower case.",
+}
 
 
 def load_job(source: JobSource, settings: Sequence[str] = ()) -> Job:
     """`settings` are KEY=VALUE. Paths in a file are relative to it, others to the working directory."""
     if isinstance(source, Job):
         source = source.as_data()
+    if not isinstance(source, Mapping) and is_url(source):
+        raise InputError("A job file must be on this machine, and not at a URL.")
     name, base = (
         ("The job", Path()) if isinstance(source, Mapping) else (os.fspath(source), Path(source).parent)
     )
@@ -40,7 +48,7 @@ def load_job(source: JobSource, settings: Sequence[str] = ()) -> Job:
         for setting in settings:
             _apply(data, setting)
         _resolve_locations(data, Path())
-        return validated(Job, data)
+        return _validated(data)
     except RecursionError:
         raise InputError(f"{name}: {_TOO_DEEP}") from None
     except InputError as error:
@@ -66,11 +74,33 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except ValueError as error:
-        lines = re.search(r"line (\d+)", str(error))
-        line = text.split("\n")[int(lines[1]) - 1].strip() if lines else ""
-        # The line is shown, so that a curly quote or a backslash can be seen, unless it may hold a secret.
-        shown = f"\n  {line[:120]!a}" if line and "://" not in line else ""
-        raise InputError(f"not valid TOML: {error}.{shown}") from None
+        number = re.search(r"at line (\d+), column \d+\)$", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+        raise InputError(f"not valid TOML: {error}.{_about(line)}") from None
+
+
+def _about(line: str) -> str:
+    """Return what can be said of a malformed line without its value, which may be a secret."""
+    key = re.match(r"\s*([\w.-]{1,40})\s*=\s*[^=\s]", line)
+    hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, line)]
+    return " ".join(["", *([f"The key is {key[1]}."] if key else []), *hints[:1]])
+
+
+def _validated(data: dict[str, Any]) -> Job:
+    try:
+        return validated(Job, data)
+    except InputError:
+        validated(Job, _masked(data))  # the message quotes what it refuses
+        raise
+
+
+def _masked(value: Any, key: Any = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _masked(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, key) for item in value]
+    is_secret = SECRET_NAME.search(str(key)) or (isinstance(value, str) and holds_credentials(value))
+    return "***" if is_secret else value
 
 
 def _check_depth(value: Any, depth: int = 0) -> None:
@@ -86,14 +116,20 @@ def _resolve_locations(data: dict[str, Any], base: Path) -> None:
         section, _, key = path.rpartition(".")
         table = data.get(section) if section else data
         if isinstance(table, dict) and isinstance(table.get(key), str) and table[key]:
-            table[key] = resolve(table[key], base)
+            try:
+                table[key] = resolve(table[key], base)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
 
 
 def _apply(data: dict[str, Any], setting: str) -> None:
     path, equals, text = (part.strip() for part in setting.partition("="))
     *parents, last = re.split(r"[.\[\]]+", path.rstrip("]"))
-    if not (equals and last):
-        raise InputError(f"--set takes KEY=VALUE, such as output.store=out/new; got {path!r}.")
+    if not (equals and last) or is_url(path):
+        # What follows the key, or stands in its place, may be a secret.
+        key = re.match(rf"({'|'.join(Job.model_fields)})\b[\w.]*", path)
+        about = f" Look at the one for {key[0]}." if key else ""
+        raise InputError(f"--set takes KEY=VALUE, such as output.store=out/new.{about}")
     value: Any = text
     # What is not a TOML value is text, so that most text needs no quotes.
     if path not in _LOCATIONS or text.startswith(("'", '"')):

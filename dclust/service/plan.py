@@ -1,12 +1,15 @@
 """A job, checked against its input as far as metadata allows. No chunk of data is read."""
 
+import os
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from sklearn.utils import get_tags
 
 from dclust.algorithms.base import Clusterer, Estimator
+from dclust.data.objects import MARKERS
 from dclust.data.opening import table_from_spec
+from dclust.data.storage import check_writable, is_url
 from dclust.data.table import Table
 from dclust.errors import InputError
 from dclust.metrics.names import METRICS
@@ -21,7 +24,6 @@ from dclust.service.steps import PlannedStep, plan_steps, use_of
 # The method that shows, before the fit, that a clusterer has the array.
 _METHODS = {"probabilities": "predict_proba", "log_density": "score_samples"}
 _FROM_FEATURES = ("distance", "distances", "silhouette")
-_ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,11 @@ class Plan:
 
 
 def make_plan(job: Job, table: Table | None = None) -> Plan:
-    """`table` stands in for the job's `[input]`."""
+    """Plan a job, trying again if storage fails. `table` stands in for the job's `[input]`."""
+    return retrying(_plan, job, table)
+
+
+def _plan(job: Job, table: Table | None) -> Plan:
     steps, rivals = plan_steps(job)
     saved = None if job.model is None else load_model(job.model)
     last = saved.steps[-1] if saved else steps[-1].estimator
@@ -51,7 +57,7 @@ def make_plan(job: Job, table: Table | None = None) -> Plan:
     check_requirements(job, clusters)
     _check_output(job)
     if table is None:
-        table = retrying(table_from_spec, job.input)
+        table = table_from_spec(job.input)
     elif isinstance(table, Table):
         job = job.model_copy(update={"input": type(job.input)()})
     else:
@@ -74,13 +80,18 @@ def make_plan(job: Job, table: Table | None = None) -> Plan:
 
 def _check_output(job: Job) -> None:
     output = RunStore.at(job.output.store)
-    if job.input.store and PurePosixPath(job.output.store).is_relative_to(job.input.store):
+    check_writable(job.output.store)
+    if job.input.store and _real(job.output.store).is_relative_to(_real(job.input.store)):
         raise InputError(f"output.store, {output}, lies in the input store. Choose a place of its own.")
-    if set(_ZARR_MARKERS) & set(retrying(output.folder.names)):
+    if set(MARKERS) & set(output.folder.names()):
         raise InputError(
             f"output.store, {output}, is a Zarr store. An output is a folder of runs; choose another."
         )
     output.latest()
+
+
+def _real(location: str) -> PurePosixPath:
+    return PurePosixPath(location if is_url(location) else os.path.realpath(location))
 
 
 def _check_results(last: Estimator, arrays: list[str], metrics: list[str], n_exemplars: int) -> None:

@@ -14,13 +14,14 @@ from distributed import Client
 
 import dclust
 from dclust.engine import waiting
+from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.builder import KEY_MARK
 from dclust.engine.context import Observer, active_client, resources, using
 from dclust.engine.driver import drive
 from dclust.engine.layout import Layout
 from dclust.engine.memory import keep_leading
-from dclust.engine.passes import count_rows
+from dclust.engine.passes import count_rows, reduce
 from dclust.engine.unpinning import Unpinning
 from dclust.service.cluster import computing, local_cluster
 from dclust.service.display import Display
@@ -97,8 +98,6 @@ class Impatient(Observer):
 
 @pytest.fixture
 def blocks():
-    from dclust.engine.block import Block
-
     layout = Layout((40,), (10,))
     return Blocks.from_reader(lambda index: Block(layout, index, np.ones((10, 2))), layout, 2, float)
 
@@ -138,6 +137,18 @@ def test_a_worker_of_another_release_fails_the_pass_and_says_why(remote, blocks)
             drive(count_rows(blocks))
         remote.client.run(relabel, dclust.__version__)
         assert drive(count_rows(blocks)) == 40
+
+
+def test_a_worker_of_a_release_that_cannot_check_does_no_work(remote, blocks):
+    def process(block):
+        return [os.getpid()]
+
+    old = remote.add_worker("--preload", "import sys; sys.modules['dclust.engine.releases'] = None")
+    with using(client=remote.client):
+        processes = drive(reduce(blocks, process))
+    assert len(processes) == 4
+    assert old.pid not in processes
+    old.wait(60)
 
 
 def test_a_pass_fails_when_no_worker_is_left_and_others_tasks_keep_their_place(remote, blocks):
