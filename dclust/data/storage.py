@@ -74,7 +74,10 @@ def _absolute(text: str, base: Location) -> str:
     if "\0" in text:
         raise InputError("A path cannot hold a null character.")
     try:
+        os.fsencode(text)
         return os.path.normpath(Path(base, Path(text).expanduser()).absolute())
+    except UnicodeEncodeError:
+        raise InputError(f"This locale cannot spell the path {text!a}. Set LC_ALL=C.UTF-8.") from None
     except RuntimeError:
         raise InputError(f"{text} begins with an unknown user's home folder. Yours is ~/.") from None
 

@@ -24,6 +24,7 @@ _LOCATIONS = ("input.store", "output.store", "model")
 _DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]++|"(?:\\.|[^"\n])*+"|'[^'\n]*+')[ \t]*){{{4 * MAX_DEPTH}}}""")
 _TOO_DEEP = f"it nests more than {MAX_DEPTH} levels deep, which no job needs."
 _HINTS = {
+    r"\r.": "Save the file with the line endings of Unix or Windows.",
     "[\u2018-\u201f]": "The line has a curly quote; use straight ones.",
     "[\xa0\u2000-\u200f\u202f\ufeff]": "The line has an unusual space or an invisible character.",
     r"\\": "Text with a backslash goes in single quotes.",

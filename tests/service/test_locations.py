@@ -30,6 +30,7 @@ JOB = '[input]\nstore = "in.zarr"\n[[step]]\nuse = "standardize"\n[output]\nstor
         ("s3://$BUCKET/x", "variable $BUCKET,"),
         ("~no-such-user/x", "home folder"),
         ("a\0b", "null character"),
+        ("a\ud800b", "locale cannot spell"),
     ],
 )
 def test_a_location_that_would_be_taken_literally_is_refused(job, key, location, cause):
@@ -62,6 +63,7 @@ def test_a_web_address_is_no_output(job):
         ("aws_secret_access_key = hunter2", "line 2.*The key is aws_secret_access_key. Text goes in quotes"),
         ("store = \N{LEFT DOUBLE QUOTATION MARK}hunter2", "line 2.*The key is store. .*curly quote"),
         ("export TOKEN=hunter2", "line 2"),
+        ("a = 1\rb = 'hunter2'", "line endings"),
         ("hunter2==", "line 2"),
         ('password = "hunter2"', "unknown key 'password'"),
         ('store = { url = "s3://bucket", secret = "hunter2" }', "input.store must be text"),
