@@ -61,8 +61,11 @@ def objects_at(location: str) -> Objects:
         if location.endswith(".zip"):
             raise InputError(f"{location} is a remote zip file. Download it, or unpack it where it is.")
         return (_Web if is_web(location) else _Bucket)(location)
-    if Path(location).is_dir():
-        return _Directory(location)
+    try:
+        if Path(location).is_dir():
+            return _Directory(location)
+    except OSError as error:
+        raise _as_bad_input(error) from None
     if not Path(location).exists():
         raise InputError(f"The store {location} does not exist.")
     if not zipfile.is_zipfile(location):
@@ -71,6 +74,12 @@ def objects_at(location: str) -> Objects:
             "`dclust import` converts CSV, Parquet and .npy files."
         )
     return _Zip(location)
+
+
+def _as_bad_input(error: OSError) -> Exception:
+    """Return an `InputError` for what no retry can mend, and else the error itself."""
+    is_lasting = error.errno in _LASTING
+    return InputError(f"Cannot read {error.filename}: {error.strerror}.") if is_lasting else error
 
 
 class _Directory(Objects):
@@ -85,9 +94,7 @@ class _Directory(Objects):
         except (FileNotFoundError, NotADirectoryError):
             return None, ABSENT
         except OSError as error:
-            if error.errno not in _LASTING:
-                raise
-            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+            raise _as_bad_input(error) from None
 
     def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
         for key in keys:

@@ -52,6 +52,11 @@ def test_a_link_does_not_hide_an_output_in_the_input(source, place, blobs, write
     assert not (tmp_path / place).exists()
 
 
+def test_a_name_that_no_disk_takes_is_bad_input(tmp_path):
+    with pytest.raises(dclust.InputError, match="too long"):
+        dclust.open_table(tmp_path / ("a" * 300))
+
+
 def test_a_web_address_is_no_output(job):
     with pytest.raises(dclust.InputError, match="can only be read"):
         dclust.run(job(results={"store": "http://127.0.0.1:1/out"}))
