@@ -16,6 +16,7 @@ from dclust.service.history import History
 from dclust.service.job import Job, digest_of
 from dclust.service.lock import Lock, lock_of
 from dclust.service.manifest import essential, find_damage, in_words
+from dclust.service.model import model_at
 from dclust.service.output import RunStore
 from dclust.service.plan import Plan
 from dclust.service.record import Run
@@ -34,12 +35,11 @@ def admit(plan: Plan, output: RunStore, lock: Lock, force: bool, started: dateti
     _pin_model(job)
     history, unfinished = settle(output, lock)
     run = _new_run(job, output, history)
-    previous = _previous_run(output, history, run.warnings) if job.nightly or history.is_nightly else None
-    run.previous_run = previous.run_id if previous else None
-    run.model_run = saved.run_id if saved else run.previous_run
+    if (job.nightly or history.is_nightly) and (history.published or output.latest_id()):
+        _go_on(output, history, run)
+    run.model_run = saved.run_id if saved else run.model_run
     run.input_fingerprint, run.forced = plan.table.fingerprint(), force
-    if (job.nightly or history.is_nightly) and history.published:
-        run.first_cluster_id = run.next_cluster_id
+    previous = output.read(run.previous_run) if run.previous_run else None
 
     may_reuse = run.input_fingerprint is not None and not force
     if may_reuse and job.nightly and previous and _is_current(output, previous, run):
@@ -111,31 +111,43 @@ def _pin_model(job: Job) -> None:
             pin_run(source, run_id)
 
 
-def _previous_run(output: RunStore, history: History, warnings: list[str]) -> Run | None:
-    """The run that a night goes on from: `latest` if it is whole, or else the newest before it that is."""
-    passed_over = []
-    if history.published and output.latest_id() is None:
-        passed_over.append("`latest` is missing")
-    for run_id, run in _candidates(output, history):
+def _go_on(output: RunStore, history: History, run: Run) -> None:
+    """Set what a night goes on from: `latest` if it is whole, or else the newest before it that is.
+
+    If none is, a model that is whole still hands on the ids.
+    """
+    run.first_cluster_id = history.next_cluster_id
+    reasons, whole_models = ["`latest` is missing"] * (output.latest_id() is None), []
+    for run_id in _candidates(output, history):
         if not (damage := essential(find_damage(output, run_id))):
-            warnings += [f"This run goes on from {run_id}, since {reason}." for reason in passed_over]
-            return run
-        passed_over.append(f"the run {run_id} is damaged: {in_words(damage)}")
-    warnings += [f"No whole run is left to go on from, since {reason}." for reason in passed_over]
-    return None
+            run.previous_run = run.model_run = run_id
+            break
+        reasons.append(f"the run {run_id} is damaged: {in_words(damage)}")
+        whole_models += [run_id] * _has_model(output, run_id)
+    else:
+        run.model_run = next(iter(whole_models), None)
+    start = f"the run {run.previous_run}" if run.previous_run else f"the model of the run {run.model_run}"
+    outcome = f"This run goes on from {start}" if run.model_run else "No whole run is left to go on from"
+    run.warnings += [f"{outcome}, since {reason}." for reason in reasons]
 
 
-def _candidates(output: RunStore, history: History) -> Iterator[tuple[str, Run | None]]:
-    present = set(output.ids())
-    for run_id in dict.fromkeys([output.latest_id(), *filter(present.__contains__, history.published[::-1])]):
-        if run_id is not None:
-            run = output.read(run_id)
-            # A job that was run once here, and fitted no clusters of its own, has no ids to hand on.
-            is_aside = (
-                run and run.job and not run.job["nightly"] and (run.job["model"] or run.n_clusters is None)
-            )
-            if not (is_aside and history.is_nightly):
-                yield run_id, run
+def _has_model(output: RunStore, run_id: str) -> bool:
+    with suppress(InputError):
+        return model_at(output.folder_of(run_id).location).run_id == run_id
+    return False
+
+
+def _candidates(output: RunStore, history: History) -> Iterator[str]:
+    """The runs that have been `latest`, the last first."""
+    published = filter(set(output.ids()).__contains__, reversed(history.published))
+    for run_id in filter(None, dict.fromkeys([output.latest_id(), *published])):
+        run = output.read(run_id)
+        # A job that was run once here, and fitted no clusters of its own, has no ids to hand on.
+        is_aside = (
+            run and run.job and run.job["nightly"] is None and (run.job["model"] or run.n_clusters is None)
+        )
+        if not (is_aside and history.is_nightly):
+            yield run_id
 
 
 def _is_current(output: RunStore, previous: Run, run: Run) -> bool:

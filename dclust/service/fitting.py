@@ -77,7 +77,8 @@ def fit_steps(plan: Plan, table: Table, raw: Blocks, previous: Model | None, mon
     group, blocks = [plan.steps[-1], *plan.rivals], keep(blocks)
     starts, last_night = [step.fresh_start() for step in group], None
     if previous is not None and previous.clusterer is not None:
-        location, metric = monitor.output.folder_of(previous.run_id).location, metric_of(group[0].estimator)
+        whole_run, metric = monitor.run.previous_run, metric_of(group[0].estimator)
+        location = monitor.output.folder_of(whole_run).location if whole_run else None
         last_night = retrying(LastNight.of, previous, location, model, metric, table, raw)
     if last_night is not None and group[0].carrying_passes:
         monitor.begin("carry over")

@@ -41,11 +41,21 @@ class LastNight:
 
     @classmethod
     def of(
-        cls, model: Model, run_location: str, transforms: Model, metric: Metric, table: Table, raw: Blocks
+        cls,
+        model: Model,
+        run_location: str | None,
+        transforms: Model,
+        metric: Metric,
+        table: Table,
+        raw: Blocks,
     ) -> Self | None:
         """Return None if neither the model nor its run's result can label any of the rows."""
         order = feature_order(model, transforms) if "labels" in model.outputs(raw.dtype) else None
-        stored = StoredLabels.find(run_location, model.cluster_ids, table) if order is None else None
+        stored = (
+            StoredLabels.find(run_location, model.cluster_ids, table)
+            if run_location and order is None
+            else None
+        )
         return (
             None if order is None and stored is None else cls(model, transforms, metric, raw, order, stored)
         )

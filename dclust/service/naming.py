@@ -38,13 +38,14 @@ def name_clusters(fitted: Fitted, previous: Model | None, monitor: Monitor) -> t
     )
     found = dict(zip(wanted, summaries, strict=True))
 
-    ids, matching = np.arange(n_clusters, dtype=np.int32), None
+    first_id = monitor.run.first_cluster_id
+    ids, matching = np.arange(first_id, first_id + n_clusters, dtype=np.int32), None
     if previous:
         if last_night is None or found["overlap"].every is None:
             monitor.warn("The last run can label none of these rows, so all clusters get new ids.")
             matching = Matching(np.full(n_clusters, -1), 1.0)
         else:
             matching = match_clusters(found["overlap"], previous, last_night.order)
-        ids = assign_ids(matching.earlier, previous.cluster_ids, monitor.run.next_cluster_id)
+        ids = assign_ids(matching.earlier, previous.cluster_ids, first_id)
     means = found["means"].values if "means" in found else None
     return replace(fitted, model=replace(model, cluster_ids=ids, member_means=means)), matching

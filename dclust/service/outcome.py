@@ -66,7 +66,8 @@ def check_totals(outcome: Outcome, monitor: Monitor) -> None:
                 f"The run counted {found:,} {name}, where there must be {expected:,}, and so was not "
                 "published. Run the job again, and it starts afresh."
             )
-    if damage := compare(attempt.folder, attempt.files, read_all=False):
+    # What earlier attempts wrote has lain there for some time, so it is read back.
+    if damage := compare(attempt.folder, attempt.files, read_all=bool(run.interruptions)):
         raise DamagedRunError(
             f"In {run.path}, {in_words(damage)}. Every worker must write to the same storage, and nothing "
             "else may change a run's folder."

@@ -35,7 +35,7 @@ from dclust.service.history import publish
 from dclust.service.job import Job
 from dclust.service.jobfile import JobSource, load_job
 from dclust.service.lock import lock_of
-from dclust.service.model import load_model
+from dclust.service.model import model_at
 from dclust.service.monitor import Monitor
 from dclust.service.new_rows import count_new_rows
 from dclust.service.output import RunStore
@@ -152,8 +152,10 @@ def _open_checkpoints(monitor: Monitor) -> None:
 def _work(plan: Plan, monitor: Monitor) -> Material | None:
     run, output = monitor.run, monitor.output
     previous = output.read(run.previous_run) if run.previous_run else None
-    continues = previous is not None and plan.saved_model is None
-    outcome = carry_out(plan, load_model(str(output), run.previous_run) if continues else None, monitor)
+    start = None if plan.saved_model else run.model_run
+    outcome = carry_out(
+        plan, retrying(model_at, output.folder_of(start).location) if start else None, monitor
+    )
     if plan.job.nightly:
         run.n_new_rows = retrying(count_new_rows, run, previous, outcome.table.row_dims)
     run.unmet = unmet_requirements(plan.job, run)
