@@ -198,8 +198,9 @@ class Directory(Folder):
             self.path.rmdir()
 
     def sync_names(self) -> None:
-        for directory in [*(directory for directory, _, _ in os.walk(self.path)), self.path.parent]:
+        for directory, _, _ in os.walk(self.path):
             _sync(Path(directory))
+        _sync(self.path.parent)
 
 
 def _write_durably(path: Path, data: bytes) -> None:

@@ -12,7 +12,8 @@ def settle(output: RunStore, lock: Lock) -> tuple[History, list[Run]]:
     Returns its history, and the runs since the last complete one, newest first. All of them have ended,
     so a driver that was only frozen can no longer complete one.
     """
-    history, unfinished = update_history(output, lambda history: None), []
+    history = update_history(output, lambda history: None)
+    unfinished: list[Run] = []
     for run in output.runs():
         while not run.is_over:
             lock.confirm()  # after the record was read, so that it is no later holder's
