@@ -201,8 +201,6 @@ class StoreCatalogue(Catalogue):
             return None if data is None else dict(json.loads(bytes(data)))
         except InputError:
             raise
-        except OSError as error:
-            raise InputError(str(error)) from None
         except (ValueError, TypeError) as error:
             raise InputError(f"The metadata {key} of {self.title} is damaged: {error}.") from None
 

@@ -15,10 +15,13 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 import dclust
+from dclust.cli.statuses import FAILED, exit_status_of
 from dclust.data.examples import write_example
 from dclust.data.objects import objects_at
 from dclust.data.storage import object_store
 from dclust.service import retries
+from dclust.service.jobfile import load_job
+from dclust.service.plan import make_plan
 
 
 class Proxy(BaseHTTPRequestHandler):
@@ -92,6 +95,26 @@ class Refusing:
         return self.status if next(self.counter) in self.numbers else None
 
 
+def test_planning_outlasts_a_refusal_of_any_request_and_a_lasting_one_is_no_bad_input(s3, proxy, job):
+    write_example("blobs", f"{s3}/in.zarr", rows=60)
+    places = {"source": {"store": f"{s3}/in.zarr"}, "results": {"store": f"{s3}/out", "report": False}}
+    first = dclust.run(job("standardize", **places))
+    labelling = load_job(job(model=f"{s3}/out", **places))
+    proxy.fault = Refusing(None, ())
+    make_plan(labelling)
+    n_requests = next(proxy.fault.counter)
+    assert n_requests > 10
+    for number in range(n_requests):
+        status = (403, 503)[number % 2]
+        proxy.fault = Refusing(status, [number])
+        plan = make_plan(labelling)
+        assert (plan.table.fingerprint(), plan.saved_model.run_id) == (first.input_fingerprint, first.run_id)
+        proxy.fault = Refusing({403: 503, 503: 403}[status], range(number, 10**6))
+        with pytest.raises(OSError, match=r"was refused|503") as raised:
+            make_plan(labelling)
+        assert exit_status_of(raised.value) == FAILED
+
+
 def test_nested_retries_do_not_multiply():
     attempts = count(1)
 
@@ -143,7 +166,7 @@ def test_a_web_address_of_a_bucket_is_plain_http(host):
 
 
 @pytest.mark.parametrize("absent", [403, 404])
-def test_a_zarr_2_store_on_the_web_is_read_however_the_host_tells_of_absent_keys(absent, web, tmp_path):
+def test_a_zarr_2_store_on_the_web_is_read_right_whichever_request_is_refused(absent, web, tmp_path):
     values = np.arange(12.0).reshape(6, 2)
     values[4:] = np.nan
     encoding = {"data": {"chunks": (2, 2), "scale_factor": 0.5, "dtype": "i2", "_FillValue": -1}}
@@ -156,5 +179,11 @@ def test_a_zarr_2_store_on_the_web_is_read_however_the_host_tells_of_absent_keys
         table = dclust.open_table(f"{web.url}/a.zarr", features="band", absent_chunks="missing")
         return dclust.StandardScaler().fit(table).mean_.tolist()
 
-    web.absent = absent
+    web.absent, web.fault = absent, Refusing(None, ())
     assert mean() == [3, 4]
+    for number in range(next(web.fault.counter)):
+        web.fault = Refusing(403, [number])
+        assert retries.retrying(mean) == [3, 4]
+    web.fault = lambda request: 403
+    with pytest.raises(OSError, match="without credentials"):
+        mean()
