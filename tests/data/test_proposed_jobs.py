@@ -1,6 +1,9 @@
 """`inspect` proposes the job that an analyst would write, and that job finds what is there."""
 
+import re
 import tomllib
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -99,3 +102,22 @@ def test_pixels_are_neither_counts_nor_embeddings_and_concentrations_are_logged(
     assert proposed(stored(load_digits().data))["step"] == [{"use": "kmeans", "n_clusters": 8}]
     assert uses(proposed(stored(RNG.lognormal(0, 1.5, (500, 3))))) == ["log", "standardize", "kmeans"]
     assert uses(proposed(stored(RNG.uniform(0.01, 9, (500, 3))))) == ["standardize", "kmeans"]
+
+
+def test_the_manual_gives_anndata_a_categorical_of_strings(anndata, tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/inputs.md").read_text()
+    (code,) = [
+        block for block in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if "adata.obs" in block
+    ]
+    kinds = zarr.open_array(anndata[0] / "obs/cell_type/categories")[:2].tolist()
+    job = proposed(anndata[0]) | {
+        "step": [{"use": "kmeans", "n_clusters": 2}],
+        "output": {"store": "out/anndata"},
+    }
+    job["input"]["where"] = {"obs/cell_type": {"in": kinds}}
+    monkeypatch.chdir(tmp_path)
+    dclust.run(job)
+    adata = SimpleNamespace(obs=pd.DataFrame(index=[f"cell{number}" for number in range(600)]))
+    exec(code, {"dclust": dclust, "adata": adata})
+    assert adata.obs["cluster"].value_counts().to_dict() == {"0": 200, "1": 200}
+    assert adata.obs["cluster"].cat.categories.tolist() == ["0", "1"]
