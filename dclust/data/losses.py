@@ -1,13 +1,12 @@
 """What reading leaves out: counted beside a pass that is made anyway, and then judged."""
 
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dclust.engine.block import Block
-from dclust.engine.blocks import Blocks
-from dclust.engine.passes import Fit, Reduce, reduce
+from dclust.engine.blocks import Blocks, Stage
+from dclust.engine.passes import Fit, Pairs, Reduce, Request, Whole, reduce
 from dclust.errors import InputError, warn
 
 T = TypeVar("T")
@@ -42,29 +41,29 @@ def judge_losses(reader: Any, losses: np.ndarray | None) -> None:
 
 
 def judging_losses(fit: Fit[T], blocks: Blocks) -> Fit[T]:
-    """The fit, with the losses counted in its first pass. One that only gathers the rows reads them again."""
+    """The fit, with the losses counted and judged in its first pass over all of the blocks."""
     source = blocks.stages[0]
-    if not getattr(source.function, "has_losses_to_judge", False):
-        return (yield from fit)
-    is_judged = False
+    is_due = getattr(source.function, "has_losses_to_judge", False)
     answers: Any = None
     while True:
         try:
             requests = fit.send(answers)
         except StopIteration as finished:
-            if not is_judged:
+            if is_due:
                 judge_losses(source.function, (yield from reduce(blocks, losses_of, include_empty=True)))
             return finished.value
-        first = requests[0]
-        if (
-            is_judged
-            or not isinstance(first, Reduce)
-            or first.blocks.within
-            or first.blocks.stages[0] != source
-        ):
-            answers = yield requests
-        else:
-            count = replace(first, function=losses_of, include_empty=True, bulky=False)
+        if is_due and (count := _beside(requests[0], source)):
             *answers, losses = yield [*requests, count]
             judge_losses(source.function, losses)
-            is_judged = True
+            is_due = False
+        else:
+            answers = yield requests
+
+
+def _beside(request: Request, source: Stage) -> Request | None:
+    """A request for the losses that shares another's pass, if that reads every block of the source."""
+    if isinstance(request, Pairs) or request.blocks.within or request.blocks.stages[0] is not source:
+        return None
+    if isinstance(request, Whole):
+        return Whole(request.blocks, losses_of, 0)
+    return Reduce(request.blocks, losses_of, include_empty=True)

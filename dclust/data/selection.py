@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dclust.data.fields import Field
-from dclust.data.longitudes import is_longitude, on_arc, range_positions
+from dclust.data.longitudes import TURN, is_longitude, on_arc, range_positions
 from dclust.data.picks import Pick, as_pick
 from dclust.data.spec import Condition, InputSpec, Range
 from dclust.errors import InputError, listed, warn
@@ -103,6 +103,8 @@ def _by_mask(mask: Any, size: int, setting: str) -> Pick:
 
 def _by_longitude(selector: Any, values: np.ndarray, setting: str) -> np.ndarray:
     """As `_by_coordinate`, with the longitudes given in either convention."""
+    if np.nanmax(values) - np.nanmin(values) > 1.1 * TURN:  # not degrees, whatever their name
+        return _by_coordinate(selector, values, setting)
     if isinstance(selector, Range):
         ends: Any = selector.start, selector.stop
         if selector.last is None and str not in map(type, ends):
@@ -248,10 +250,9 @@ def _report_unknown(wanted: Any, names: list[str], field: Field) -> None:
 def satisfies(values: np.ndarray, condition: Condition, name: str, turns: bool = False) -> np.ndarray:
     """Which values meet a condition. Missing ones never do. `turns` says that they are longitudes."""
     low, high = condition.min, condition.max
+    passed = _between(values, low, high, f"where.{name}")
     if turns and isinstance(low, int | float) and isinstance(high, int | float):
-        passed = on_arc(values, low, high)
-    else:
-        passed = _between(values, low, high, f"where.{name}")
+        passed |= on_arc(values, low, high) & (np.abs(values) <= TURN)
     if values.dtype.kind in "OU" and not _is_dates(values) and (low, high) != (None, None):
         passed &= values != ""
     if condition.among is None:

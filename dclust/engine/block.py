@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -174,4 +174,7 @@ def join(blocks: list[Block]) -> Block:
         None if blocks[0].weights is None else gather([block.weights for block in blocks]),
         None if valid.all() else valid,
         {name: gather([block.columns[name] for block in blocks]) for name in blocks[0].columns},
+        losses=None
+        if blocks[0].losses is None
+        else np.sum([cast(np.ndarray, b.losses) for b in blocks], axis=0),
     )

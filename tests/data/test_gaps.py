@@ -101,6 +101,7 @@ def cloudy():
     return np.where(rng.random((3000, 23)) < 0.15, nan, rng.normal(size=(3000, 23)))
 
 
+@pytest.mark.filterwarnings("ignore:The best k")
 @pytest.mark.parametrize(
     "fit",
     [

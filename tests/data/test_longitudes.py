@@ -48,6 +48,7 @@ def test_either_convention_selects_the_same_meridians(grid, selector, expected):
 def test_only_longitudes_turn():
     assert selected(FROM_0, slice(330, 0), "x", {"units": "degrees_east"}) == [330, 0]
     assert selected(FROM_0, slice(330, 270), "x", {"units": "m"}) == [270, 300, 330]
+    assert selected(np.arange(0, 9000, 7), slice(14, 21)) == [14, 21]
 
 
 def test_a_condition_on_longitude_turns_too(rows_of):
