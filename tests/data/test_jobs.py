@@ -85,16 +85,17 @@ def test_the_manual_finds_weather_regimes(tmp_path, monkeypatch, stored):
     days, regimes = xr.date_range("2000-01-01", periods=120), np.arange(120) % 4
     maps = rng.normal(0, 50, (4, 5, 6))
     height = 5000 + 300 * days.month.values[:, None, None] + maps[regimes] + rng.normal(size=(120, 5, 6))
-    coords = {"time": days, "lat": np.linspace(70, 30, 5), "lon": np.arange(6.0)}
-    stored(xr.Dataset({"z500": (list(coords), height)}, coords).chunk(time=50)).rename(
-        tmp_path / "reanalysis.zarr"
-    )
+    coords = {"time": days, "lat": np.linspace(90, 30, 5, dtype=np.float32), "lon": np.arange(6.0)}
+    dataset = xr.Dataset({"z500": (list(coords), height, {"units": "m"})}, coords)
+    dataset.lat.attrs["units"] = "degrees_north"
+    stored(dataset.chunk(time=50)).rename(tmp_path / "reanalysis.zarr")
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(re.search(r"```python\n(import numpy.*?)```", (ROOT / "docs/inputs.md").read_text(), re.S)[1], names)
     assert dclust.metrics.adjusted_rand_score(regimes, names["regime"]) == 1
-    weights = np.sqrt(np.cos(np.deg2rad(names["centres"].lat)))
-    np.testing.assert_allclose(names["centres"] / weights, names["patterns"], atol=1e-6)
+    weights = np.sqrt(np.cos(np.deg2rad(coords["lat"].astype(float))))[:, None]
+    np.testing.assert_allclose(names["centres"], names["patterns"] * weights, atol=1e-4)
+    assert (names["weighted"].units, names["patterns"].units) == ("m", "m")
 
     settings = {"step": [{"use": "kmeans", "n_clusters": 4}], "output": {"store": "out"}}
     dclust.run(settings, table=names["table"])
