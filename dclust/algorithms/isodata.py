@@ -13,7 +13,7 @@ from dclust.algorithms.coreset import sample_size, weighted_sample
 from dclust.algorithms.isodata_limits import Limits, limits_between_groups, typical_limits
 from dclust.algorithms.isodata_rules import Clusters, Outcome, Rules, organise, settle
 from dclust.algorithms.kmeans_search import last_sample_size, search
-from dclust.algorithms.kmeans_staying import is_clear_gain, new_groups, staying
+from dclust.algorithms.kmeans_staying import new_groups, staying
 from dclust.algorithms.lloyd import Stop
 from dclust.algorithms.parameters import (
     ClusterCount,
@@ -40,6 +40,8 @@ _MIN_SIZE_SHARE = 0.01
 _MIN_ROWS_PER_DEVIATION = 4
 # Default limits come from a sample, so earlier clusters are held to them only within this factor.
 _LENIENCE = 1.5
+# Of the mean size. A smaller cluster is often a heavy tail, which is wide on every night.
+_JUDGED_SHARE = 0.2
 
 
 @dataclass(repr=False, eq=False)
@@ -107,6 +109,9 @@ class ISODATA(CentreModel):
             min_size = _MIN_SIZE_SHARE * sample.weights.sum() / self.expected_clusters
         max_std, min_distance = map(float, self._limits(part, start, fine))
         rules = Rules(float(min_size), max_std, min_distance, self._max_clusters)
+        if self._earlier:
+            points, sizes = self._earlier.occupied()
+            start = points[np.sort(np.argsort(-sizes, kind="stable")[: self._max_clusters])]
         held = _blocks_of(sample)
         outcome = drive(
             organise(held, self._with_new_groups(start, part, fine), rules, _ON_SAMPLE, self.max_iter)
@@ -132,9 +137,6 @@ class ISODATA(CentreModel):
         n_expected = min(self.expected_clusters, len(sample))
         n_fine = max(n_expected, min(2 * n_expected, len(sample) // _MIN_ROWS_PER_DEVIATION))
         fine = drive(settle(_blocks_of(sample), search(sample, n_fine, 1, "euclidean", rng), _ON_SAMPLE))
-        if self._earlier:
-            points, sizes = self._earlier.occupied()
-            return points[np.sort(np.argsort(-sizes, kind="stable")[: self._max_clusters])], fine
         if self.init is None:
             return merge_closest(fine.centres, fine.sizes, n_fine - n_expected), fine
         return given_centres(self.init, len(self.init), sample.rows.shape[1]), fine
@@ -156,11 +158,15 @@ class ISODATA(CentreModel):
             max_std=rules.max_std * (_LENIENCE if self.max_std is None else 1),
             min_distance=rules.min_distance / (_LENIENCE if self.min_distance is None else 1),
         )
-        if len(found) == len(earlier):
-            return None if is_clear_gain(sample, earlier, found) else lenient
-        clusters = drive(settle(held, earlier, staying(_ON_SAMPLE)))
-        breaks_a_rule = replace(lenient, split_before=[]).revised(clusters) is not None
-        return None if breaks_a_rule or new_groups(sample, earlier, found).any() else lenient
+        if new_groups(sample, earlier, found).any():
+            return None
+        # Only a split is judged on the sample, and only if it lasted there. All the rows judge the rest.
+        if len(found) > len(earlier):
+            clusters = drive(settle(held, earlier, staying(_ON_SAMPLE)))
+            is_large = clusters.sizes >= _JUDGED_SHARE * clusters.sizes.mean()
+            if clusters.deviations[is_large].max() > lenient.max_std:
+                return None
+        return lenient if self.max_std else replace(lenient, max_clusters=len(earlier))
 
     def _limits(self, sample: Sample, start: np.ndarray, fine: Clusters) -> Limits:
         if self.max_std is not None:

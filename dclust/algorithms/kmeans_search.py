@@ -15,9 +15,11 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
 from dclust.engine.memory import keep
 from dclust.engine.sampling import GROWTH, Sample
+from dclust.kernels.direct import distances_to
 from dclust.kernels.merge_closest import merge_closest
 from dclust.kernels.nearest import Centres
 from dclust.kernels.norms import unit_rows
+from dclust.kernels.pairwise import squared_distances
 from dclust.kernels.seeding import plus_plus
 
 # A sample's centres are about 1 / (rows per centre) of the inertia from those of all the rows.
@@ -32,6 +34,7 @@ _CHEAP_MERGING_WORK = 2e7
 _SEEDING_WORK = 2e9
 _PROJECTED_FEATURES = 96
 _MIN_PARALLEL_WORK = 2e8
+_FAR_ROWS = 32
 
 
 def last_sample_size(blocks: Blocks, n_clusters: int) -> int:
@@ -50,7 +53,7 @@ def search(
     """Return the centres of the best of `n_starts` searches, or of one from the `earlier` centres."""
     searcher = Searcher(sample, n_clusters, metric, rng)
     if earlier is not None:
-        return searcher.grown(searcher.improved(searcher.resized(*earlier.occupied())))
+        return searcher.grown(searcher.improved_from(*earlier.occupied()))
     return searcher.grown(searcher.best_of(n_starts))
 
 
@@ -75,12 +78,25 @@ class Searcher:
         found = [_breathe(self._blocks, points, self._budget, self.metric, self.rng) for points in starts]
         return min(found, key=lambda solution: solution.inertia).centres.points
 
-    def resized(self, points: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """Merge or split any number of centres until they are `n_clusters`."""
-        if len(points) > self.n_clusters:
-            return merge_closest(points, sizes, len(points) - self.n_clusters)
-        while (n_lacking := self.n_clusters - len(points)) > 0:
-            points = _split(_settle(self._blocks, points, Stop(4), self.metric), n_lacking, self.rng)
+    def improved_from(self, points: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Search from any number of earlier centres, one of which may first go to the rows served worst.
+
+        Splitting the clusters with the most inertia would miss a small, distant group.
+        """
+        starts = [self._resized(points, sizes, self.n_clusters)]
+        if self.n_clusters > 1:
+            others = self._resized(points, sizes, self.n_clusters - 1)
+            starts.append(np.vstack([others, _worst_served(self.part, points, self.rng)]))
+        settled = [_settle(self._blocks, start, Stop(15, gain=1e-4), self.metric) for start in starts]
+        return self.improved(min(settled, key=lambda solution: solution.inertia).centres.points)
+
+    def _resized(self, points: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
+        if len(points) > count:
+            return merge_closest(points, sizes, len(points) - count)
+        while len(points) < count:
+            points = _split(
+                _settle(self._blocks, points, Stop(4), self.metric), count - len(points), self.rng
+            )
         return points
 
     def grown(self, points: np.ndarray) -> np.ndarray:
@@ -103,6 +119,25 @@ def quick_seeds(sample: Sample, n_clusters: int, rng: np.random.Generator) -> np
     if n_features > _PROJECTED_FEATURES and len(rows) * n_clusters * n_features > _SEEDING_WORK:
         rows = (rows - rows[0]) @ rng.standard_normal((n_features, _PROJECTED_FEATURES), rows.dtype)
     return part.rows[plus_plus(rows, part.weights, n_clusters, rng)]
+
+
+def nearest_points(sample: Sample, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's nearest point, and its squared distance to it."""
+    centres = Centres(points, sample.rows.dtype)
+    labels = centres.labels(sample.rows)
+    return labels, distances_to(sample.rows, centres.points, labels).astype(np.float64)
+
+
+def _worst_served(sample: Sample, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return a row that would gain much as a further centre, for rows that lie far from all the points."""
+    squared, weights = nearest_points(sample, points)[1], sample.weights
+    if not squared.any():
+        return sample.rows[0]
+    # Beyond the mean distance only: halving an ordinary cluster is the local search's work.
+    excess = np.maximum(squared - weights @ squared / weights.sum(), 0) + 1e-9 * squared
+    rows = sample.rows[rng.choice(len(sample), _FAR_ROWS, p=weights * excess / (weights @ excess))]
+    gains = np.clip(squared[:, None] - squared_distances(sample.rows, rows), 0, excess[:, None])
+    return rows[np.argmax(weights @ gains)]
 
 
 def _as_blocks(sample: Sample, n_clusters: int) -> Blocks:

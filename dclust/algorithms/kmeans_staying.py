@@ -10,11 +10,9 @@ import numpy as np
 
 from dclust.algorithms.centres import Metric
 from dclust.algorithms.earlier import EarlierCentres
-from dclust.algorithms.kmeans_search import Searcher
+from dclust.algorithms.kmeans_search import Searcher, nearest_points
 from dclust.algorithms.lloyd import Stop
 from dclust.engine.sampling import Sample
-from dclust.kernels.direct import distances_to
-from dclust.kernels.nearest import Centres
 
 # Of the inertia. Equally good solutions differ by less.
 _CLEAR_GAIN = 0.01
@@ -48,11 +46,12 @@ def search_from(
 ) -> Start:
     """Return the first of these that no later one clearly beats.
 
-    They are the earlier centres, Lloyd's iteration from them, a local search from them, and a fresh search.
+    They are the earlier centres, Lloyd's iteration and a local search from them, and any further starts.
     """
     searcher, points = Searcher(sample, n_clusters, metric, rng), earlier.points
-    found, fresh = searcher.improved(searcher.resized(*earlier)), searcher.best_of(n_starts)
-    found = fresh if is_clear_gain(searcher.part, found, fresh) else found
+    found = searcher.improved_from(*earlier)
+    if n_starts > 1 and is_clear_gain(searcher.part, found, fresh := searcher.best_of(n_starts - 1)):
+        found = fresh
     if len(points) != n_clusters:
         return Start(searcher.grown(found))
     # Every solution but the earlier one flatters the part, so a gain there has yet to be confirmed.
@@ -66,7 +65,7 @@ def search_from(
 
 def is_clear_gain(sample: Sample, old: np.ndarray, new: np.ndarray) -> bool:
     """Whether the new centres have clearly less inertia, or have less and serve a group that had none."""
-    before, after = (sample.weights @ _nearest(sample, points)[1] for points in (old, new))
+    before, after = (sample.weights @ nearest_points(sample, points)[1] for points in (old, new))
     # Centres that were fitted to a sample are nearer to it than to the other rows.
     flattery = 2 * len(new) / len(sample) * np.mean(sample.rates < 1)
     if after < (1 - _CLEAR_GAIN - flattery) * before:
@@ -76,7 +75,7 @@ def is_clear_gain(sample: Sample, old: np.ndarray, new: np.ndarray) -> bool:
 
 def new_groups(sample: Sample, old: np.ndarray, new: np.ndarray) -> np.ndarray:
     """Return a mask of the new centres whose rows stand apart from every old centre."""
-    (_, before), (labels, after) = _nearest(sample, old), _nearest(sample, new)
+    (_, before), (labels, after) = nearest_points(sample, old), nearest_points(sample, new)
     counts, weights = np.bincount(labels, minlength=len(new)), sample.weights
     totals = np.maximum(np.bincount(labels, weights, len(new)), np.finfo(float).tiny)
 
@@ -95,13 +94,6 @@ def new_groups(sample: Sample, old: np.ndarray, new: np.ndarray) -> np.ndarray:
 
 def has_lost_a_group(sample: Sample, earlier: EarlierCentres) -> bool:
     """Whether next to none of a uniform sample is nearest to one of the earlier centres."""
-    counts = np.bincount(_nearest(sample, earlier.points)[0], minlength=len(earlier.points))
+    counts = np.bincount(nearest_points(sample, earlier.points)[0], minlength=len(earlier.points))
     expected = len(sample) * earlier.sizes / earlier.sizes.sum()
     return bool(((counts < _GONE_SHARE * expected) & (expected >= _FEWEST_EXPECTED_ROWS)).any())
-
-
-def _nearest(sample: Sample, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's nearest point, and its squared distance to it."""
-    centres = Centres(points, sample.rows.dtype)
-    labels = centres.labels(sample.rows)
-    return labels, distances_to(sample.rows, centres.points, labels).astype(np.float64)

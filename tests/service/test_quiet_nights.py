@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans
+from sklearn.metrics.cluster import contingency_matrix
 
 import dclust
 from dclust.service.jobfile import load_job
@@ -87,6 +89,27 @@ def test_a_small_new_group_gets_a_cluster_of_its_own(rows, steps, night):
     run, labels = night(np.vstack([rows, far_group(rows, 150)]), *steps)
     assert labels[-1] in run.drift["new_clusters"]
     assert np.count_nonzero((labels == labels[-1]) != (np.arange(len(labels)) >= len(rows))) <= 15
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_group_of_one_row_in_five_hundred_is_not_left_to_luck(seed):
+    rows = overlapping(30_000)
+    earlier = dclust.KMeans(10, random_state=seed).fit(rows)
+    later = earlier.starting_from(earlier.cluster_centers_, np.bincount(earlier.labels_))
+    labels = later.fit(np.vstack([rows, far_group(rows, 60) + 3])).labels_
+    assert_array_equal(np.flatnonzero(labels == labels[-1]), np.arange(30_000, 30_060))
+
+
+def test_twenty_nights_of_isodata_on_heavy_tails():
+    rows, shares = np.exp(overlapping(30_000) / 2), []
+    model = dclust.ISODATA(10, random_state=3).fit(rows[:-200])
+    for n_rows in range(len(rows) - 190, len(rows) + 1, 10):
+        before = model.labels_
+        model = model.starting_from(model.cluster_centers_, np.bincount(before))
+        after = model.set_params(random_state=n_rows).fit(rows[:n_rows]).labels_
+        table = contingency_matrix(before, after[: len(before)])
+        shares.append(1 - table[linear_sum_assignment(table, maximize=True)].sum() / len(before))
+    assert np.mean(shares) < 0.01
 
 
 def test_centres_follow_rows_that_creep(night):
