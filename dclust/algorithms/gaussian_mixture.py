@@ -14,18 +14,19 @@ from dclust.algorithms.base import Clusterer, Cost, Labeller
 from dclust.algorithms.centres import centre_outputs
 from dclust.algorithms.coreset import weighted_sample
 from dclust.algorithms.demand import require_memory
-from dclust.algorithms.mixture import CovarianceType, Mixture, per_row
-from dclust.algorithms.mixture_carrying import carried_over, unless_beaten
-from dclust.algorithms.mixture_em import RUN_RESPONSIBILITIES, Estimate, Run, em, require_rows
+from dclust.algorithms.mixture import CovarianceType, Mixture, n_parameters, per_row
+from dclust.algorithms.mixture_carrying import carried_over, is_clearly_better
+from dclust.algorithms.mixture_em import RUN_RESPONSIBILITIES, Estimate, Floor, Run, em, require_rows
 from dclust.algorithms.mixture_given import Given, covariance_shape, given_start, stacked, unstacked
-from dclust.algorithms.mixture_start import Starter, StartMethod, largest_start
+from dclust.algorithms.mixture_rounding import rounding_variances
+from dclust.algorithms.mixture_start import Starter, StartMethod, largest_start, sample_size
 from dclust.algorithms.moments import NO_WEIGHT
 from dclust.algorithms.parameters import ClusterCount, Count, NonNegative, Range, Seed, generator
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
-from dclust.engine.passes import Fit, reduce
-from dclust.engine.sampling import MAX_SAMPLE_BYTES
+from dclust.engine.passes import Fit, reduce, together
+from dclust.engine.sampling import MAX_SAMPLE_BYTES, Sample
 from dclust.errors import InputError, warn
 from dclust.kernels.gaussians import Gaussians
 
@@ -40,7 +41,8 @@ class GaussianMixture(DensityMixin, Labeller):
     n_components : the number of Gaussians.
     covariance_type : "full", "tied" (one matrix for all), "diag" or "spherical".
     tol, max_iter : stop once the mean log-likelihood changes by less than `tol`, or after so many passes.
-    reg_covar : added to every variance. None adds a millionth of each feature's variance within components.
+    reg_covar : added to every variance. None adds a millionth of each feature's variance within components,
+        and the variance of its rounding if its values lie on a grid.
     n_init, init_params : the number of starts, and how each is made.
     weights_init, means_init, precisions_init : parts of the start. Given all three, no sample is drawn.
     warm_start : a further `fit` starts from the last.
@@ -48,6 +50,7 @@ class GaussianMixture(DensityMixin, Labeller):
     Attributes
     ----------
     weights_, means_, covariances_, precisions_, precisions_cholesky_ : float64, shaped as in scikit-learn.
+    rounding_ : (features,) the variance of each feature's rounding that the fit allowed for, or 0.
     labels_ : each row's most likely component.
     n_iter_, converged_ : of the iterations over all rows.
     lower_bounds_, lower_bound_ : the mean log-likelihood before each of them, and before the last.
@@ -70,6 +73,7 @@ class GaussianMixture(DensityMixin, Labeller):
     verbose: Literal[0] = 0
 
     _earlier = None  # not a parameter: the start that `continuing` gives
+    rounding_ = np.zeros(1)  # for a stored model that has none
 
     def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
         k = self.n_components
@@ -105,6 +109,7 @@ class GaussianMixture(DensityMixin, Labeller):
         self.covariance_type_, self.covariances_ = kind, unstacked(kind, mixture.covariances)
         self.precisions_cholesky_ = unstacked(kind, factors)
         self.precisions_ = unstacked(kind, factors**2 if factors.ndim == 2 else factors @ factors.mT)
+        self.rounding_ = np.zeros(blocks.n_features) + mixture.rounding
         self.n_clusters_ = len(self.means_)
         self.n_iter_, self.converged_ = len(run.lower_bounds), run.converged
         self.lower_bounds_, self.lower_bound_ = run.lower_bounds, run.lower_bound
@@ -114,29 +119,33 @@ class GaussianMixture(DensityMixin, Labeller):
     def _run(self, blocks: Blocks) -> Fit[Run]:
         k, kind, given = self.n_components, self.covariance_type, self._given(blocks.n_features)
         if all(part is not None for part in given):
-            start = Estimate(Mixture(kind, **given.fields()), np.zeros(k, bool))
             before = getattr(self, "lower_bound_", -np.inf) if self.warm_start else -np.inf
-            return (yield from em(blocks, start, self.reg_covar, self.tol, self.max_iter, before))
+            rounding = self.rounding_ if self.warm_start and self.reg_covar is None else 0.0
+            start = Estimate(Mixture(kind, **given.fields(), rounding=rounding), np.zeros(k, bool))
+            floor = Floor(self.reg_covar, rounding)
+            return (yield from em(blocks, start, floor, self.tol, self.max_iter, before))
 
-        starter = Starter(kind, k, self.init_params, given, self.reg_covar, generator(self.random_state))
-        sample, n_rows = yield from weighted_sample(blocks, starter.sample_size(blocks), 1, starter.rng)
+        rng = generator(self.random_state)
+        sample, n_rows = yield from weighted_sample(blocks, sample_size(kind, k, blocks), 1, rng)
         require_rows(n_rows, k)
-        effort = self.n_init if given.means is None else 1, self.tol, self.max_iter
-        finish = partial(em, blocks, reg_covar=self.reg_covar, tol=self.tol, max_iter=self.max_iter)
+        floor = Floor(self.reg_covar, rounding_variances(sample.rows) if self.reg_covar is None else 0.0)
+        starter = Starter(kind, k, self.init_params, given, floor, rng)
+        fresh = self._fresh_run(starter, blocks, sample, n_rows)
+        if self._earlier is None or (earlier := self._earlier.estimate(kind, floor)) is None:
+            return (yield from fresh)
+        # EM alone never moves a component to a new group, but a fresh start does.
+        old, new = yield from together([em(blocks, earlier, floor, self.tol, self.max_iter), fresh])
+        return new if is_clearly_better(new, old, sample, n_rows) else old
+
+    def _fresh_run(self, starter: Starter, blocks: Blocks, sample: Sample, n_rows: int) -> Fit[Run]:
+        effort = self.n_init if starter.given.means is None else 1, self.tol, self.max_iter
         if len(sample) == n_rows <= 2 * starter.first_size(blocks.n_features):
-            run = drive(starter.best_run(starter.as_blocks(sample), sample, *effort))
-        elif 4 * len(sample) < starter.first_size(blocks.n_features):
+            return drive(starter.best_run(starter.as_blocks(sample), sample, *effort))
+        if 4 * len(sample) < starter.first_size(blocks.n_features):
             # EM would settle on the accidents of a sample this small.
-            run = yield from starter.best_run(blocks, sample, *effort)
-        else:
-            start = starter.close_on(sample, *effort)
-            if self._earlier is not None:
-                start = yield from unless_beaten(self._earlier, start, blocks, self.reg_covar)
-            return (yield from finish(start))
-        if self._earlier is None:
-            return run
-        start = yield from unless_beaten(self._earlier, run.estimate, blocks, self.reg_covar)
-        return (yield from finish(start)) if start is self._earlier else run
+            return (yield from starter.best_run(blocks, sample, *effort))
+        start = starter.close_on(sample, *effort)
+        return (yield from em(blocks, start, starter.floor, self.tol, self.max_iter))
 
     def _warn(self) -> None:
         if self.max_iter and not self.converged_:
@@ -148,12 +157,12 @@ class GaussianMixture(DensityMixin, Labeller):
                 f"identical rows or none: {self.collapsed_[:10].tolist()}. Their spread is reg_covar alone."
             )
 
-    def _mixture(self) -> Mixture:
+    def _mixture(self, rounding: np.ndarray | float = 0.0) -> Mixture:
         kind, n_features = self.covariance_type_, self.means_.shape[1]
-        matrices = (
+        covariances, factors = (
             stacked(kind, part, n_features) for part in (self.covariances_, self.precisions_cholesky_)
         )
-        return Mixture(kind, self.weights_, self.means_, *matrices)
+        return Mixture(kind, self.weights_, self.means_, covariances, factors, rounding)
 
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
         return {"distances": centre_outputs(self.means_, dtype)["distances"]} | self._mixture().outputs(dtype)
@@ -169,7 +178,7 @@ class GaussianMixture(DensityMixin, Labeller):
         """
         successor = clone(self)
         successor._earlier = yield from carried_over(
-            earlier._mixture(), blocks, column, self.covariance_type, self.reg_covar
+            earlier._mixture(earlier.rounding_), blocks, column, self.covariance_type
         )
         return successor
 
@@ -198,16 +207,13 @@ class GaussianMixture(DensityMixin, Labeller):
 
     def information(self, blocks: Blocks, criterion: Literal["bic", "aic"] = "bic") -> Fit[float]:
         """The criterion as one pass, which the driver can share among candidates."""
-        mean, n_rows = yield from self._likelihood(blocks)
-        (k, d), kind = self.means_.shape, self.covariance_type_
-        n_variances = {"full": k * d * (d + 1) // 2, "tied": d * (d + 1) // 2, "diag": k * d, "spherical": k}
-        return -2 * mean * n_rows + (n_variances[kind] + k * d + k - 1) * (
-            log(n_rows) if criterion == "bic" else 2
-        )
+        mean, n_rows = yield from self._likelihood(blocks, self.rounding_)
+        price = log(n_rows) if criterion == "bic" else 2
+        return -2 * mean * n_rows + price * n_parameters(self.covariance_type_, *self.means_.shape)
 
-    def _likelihood(self, blocks: Blocks) -> Fit[tuple[float, float]]:
+    def _likelihood(self, blocks: Blocks, rounding: np.ndarray | float = 0.0) -> Fit[tuple[float, float]]:
         """The mean, and the number of rows. Weights are repeats, unless they average less than one."""
-        mixture = self._mixture()
+        mixture = self._mixture(rounding)
         model = mixture.packed(mixture.arithmetic(blocks.dtype))
         total, weight, n_rows = yield from reduce(blocks, partial(_log_likelihood, mixture, model))
         if not weight:

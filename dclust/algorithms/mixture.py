@@ -30,12 +30,18 @@ class Mixture:
     means: np.ndarray  # (components, features)
     covariances: np.ndarray  # (components, features), or (components or 1, features, features)
     factors: np.ndarray  # shaped alike: upper triangles U for which U @ U.T is the precision
+    # (features,) the variance of a row's true place about its rounded one. With it, a log-density is the mean
+    # over those places, which a component cannot raise by closing in on a point of the grid.
+    rounding: np.ndarray | float = 0.0
 
     @cached_property
     def log_heights(self) -> np.ndarray:
         """The weighted log-density of each component at its mean."""
         with np.errstate(divide="ignore"):
             logs = np.log(self.weights) + np.log(diagonals(self.factors)).sum(axis=1)
+        if np.count_nonzero(self.rounding):
+            precisions = self.factors**2 if self.factors.ndim == 2 else np.vecdot(self.factors, self.factors)
+            logs -= (precisions * self.rounding).sum(axis=1) / 2
         return logs - self.means.shape[1] / 2 * np.log(2 * np.pi)
 
     @cached_property
@@ -69,6 +75,12 @@ class Mixture:
             "log_density": Output(partial(_output, "log_density", *model), dtype),
             "distance": Output(partial(_distance, *model), dtype),
         }
+
+
+def n_parameters(kind: CovarianceType, k: int, d: int) -> int:
+    """The free parameters of k components in d features."""
+    n_variances = {"full": k * d * (d + 1) // 2, "tied": d * (d + 1) // 2, "diag": k * d, "spherical": k}
+    return n_variances[kind] + k * d + k - 1
 
 
 def diagonals(covariances: np.ndarray) -> np.ndarray:

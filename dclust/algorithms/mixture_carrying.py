@@ -1,6 +1,7 @@
 """Going on from an earlier mixture, though the transforms before it have been fitted again."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,42 +9,58 @@ from dclust.algorithms.mixture import CovarianceType, Mixture, per_row
 from dclust.algorithms.mixture_em import (
     RUN_RESPONSIBILITIES,
     Estimate,
+    Floor,
+    Run,
     Statistics,
     add_members,
-    em,
     maximisation,
     no_statistics,
 )
+from dclust.algorithms.mixture_search import chance_gain
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
-from dclust.engine.passes import Fit, reduce, together
+from dclust.engine.passes import Fit, reduce
+from dclust.engine.sampling import Sample
 from dclust.kernels.gaussians import NEGLIGIBLE
 
-# In mean log-likelihood. A smaller gain is not worth a change of clusters.
-_CLEAR_GAIN = 0.01
+# In mean log-likelihood. Among overlapping groups, a fresh start often gains some hundredths by luck.
+_CLEAR_GAIN = 0.05
+# The same, over the rows of one component. Cutting overlapping groups in another way gains less.
+_NEW_GROUP_GAIN = 1
 
 
-def carried_over(
-    earlier: Mixture, blocks: Blocks, column: str, kind: CovarianceType, reg_covar: float | None
-) -> Fit[Estimate | None]:
-    """One iteration of EM that expects in the earlier space, which `column` holds, and maximises in this."""
+class Carried(NamedTuple):
+    """Tonight's rows, summed as the earlier mixture shares them out."""
+
+    statistics: Statistics
+    centres: np.ndarray
+
+    def estimate(self, kind: CovarianceType, floor: Floor) -> Estimate | None:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return maximisation(kind, self.statistics, self.centres, floor)
+
+
+def carried_over(earlier: Mixture, blocks: Blocks, column: str, kind: CovarianceType) -> Fit[Carried | None]:
+    """An expectation step in the earlier space, which `column` holds, with its sums taken in this one."""
     total, n_rows = (yield from reduce(blocks, _row_sum)) or (0, 0)
     if not n_rows:
         return None
     centres = np.tile(total / n_rows, (len(earlier.means), 1))
     statistics = yield from reduce(blocks, partial(_shared_as_before, earlier, column, kind, centres))
-    if not statistics.counts.all():
-        return None
-    with np.errstate(invalid="ignore", over="ignore"):
-        return maximisation(kind, statistics, centres, reg_covar)
+    return Carried(statistics, centres) if statistics.counts.all() else None
 
 
-def unless_beaten(
-    earlier: Estimate, fresh: Estimate, blocks: Blocks, reg_covar: float | None
-) -> Fit[Estimate]:
-    """EM alone never moves a component to a new group, but a fresh start does."""
-    old, new = yield from together(em(blocks, start, reg_covar, 0, 1) for start in (earlier, fresh))
-    return fresh if new.lower_bound > old.lower_bound + _CLEAR_GAIN else earlier
+def is_clearly_better(fresh: Run, earlier: Run, sample: Sample, n_rows: int) -> bool:
+    """Whether a fresh fit is worth a change of clusters: it is much likelier, or has found a new group."""
+    new, old = fresh.estimate.mixture, earlier.estimate.mixture
+    gain = fresh.lower_bound - earlier.lower_bound - chance_gain(new, n_rows)
+    if not gain > 0:
+        return False
+    float64, rows, weights = np.dtype(np.float64), sample.rows, sample.weights
+    labels = per_row("labels", new, new.packed(float64), rows)
+    now, before = (per_row("log_density", each, each.packed(float64), rows) for each in (new, old))
+    excesses = np.bincount(labels, weights * (now - before - _NEW_GROUP_GAIN))
+    return bool(gain > _CLEAR_GAIN or excesses.max() > 0)
 
 
 def _row_sum(block: Block) -> tuple[np.ndarray, int]:

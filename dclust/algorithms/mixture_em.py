@@ -43,6 +43,13 @@ class Statistics(NamedTuple):
     n_rows: int = 0
 
 
+class Floor(NamedTuple):
+    """What is added to every variance."""
+
+    reg_covar: float | None  # None is a small share of the variance within components
+    rounding: np.ndarray | float = 0.0  # see `Mixture`
+
+
 class Estimate(NamedTuple):
     mixture: Mixture
     collapsed: np.ndarray  # (components,) whether a variance owes everything to the floor, in every feature
@@ -130,7 +137,7 @@ def _add_wide_rows(
 
 
 def maximisation(
-    kind: CovarianceType, statistics: Statistics, centres: np.ndarray, reg_covar: float | None
+    kind: CovarianceType, statistics: Statistics, centres: np.ndarray, floor: Floor
 ) -> Estimate | None:
     """The most likely mixture, or None if it has no density or the centres' dtype had too few digits."""
     counts, sums, squares, *_ = statistics
@@ -156,10 +163,10 @@ def maximisation(
     if not real.all():
         covariances *= real if squares.ndim == 2 else real[:, :, None] & real[:, None, :]
     variances = diagonals(covariances)
-    floor = _floor(weights, means, variances, noise)
-    collapsed = (variances <= floor).all(axis=1) | (counts == 0)
+    least = _least_variances(weights, means, variances, noise)
+    collapsed = (variances <= least).all(axis=1) | (counts == 0)
 
-    added = floor if reg_covar is None else reg_covar
+    added = (least if floor.reg_covar is None else floor.reg_covar) + floor.rounding
     if centres.dtype == np.float64 and not np.isfinite(added).all():
         raise InputError(OVERFLOW)
     if squares.ndim == 3:
@@ -174,10 +181,12 @@ def maximisation(
     cancellation = about_centres * diagonals(factors) ** 2
     if centres.dtype == np.float32 and cancellation.max() > _FLOAT32_CANCELLATION:
         return None
-    return Estimate(Mixture(kind, weights, means, covariances, factors), collapsed)
+    return Estimate(Mixture(kind, weights, means, covariances, factors, floor.rounding), collapsed)
 
 
-def _floor(weights: np.ndarray, means: np.ndarray, variances: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def _least_variances(
+    weights: np.ndarray, means: np.ndarray, variances: np.ndarray, noise: np.ndarray
+) -> np.ndarray:
     """A millionth of each feature's variance within components: the total would blur near ones beside far."""
     within = (weights[:, None] * variances).sum(axis=0)
     # No variance can be finer than the digits of its mean.
@@ -198,21 +207,21 @@ def _floor(weights: np.ndarray, means: np.ndarray, variances: np.ndarray, noise:
     return np.where(varies, floor, floor[varies].mean() if varies.any() else _FLOOR) + resolution
 
 
-def require(estimate: Estimate | None, statistics: Statistics, reg_covar: float | None) -> Estimate:
+def require(estimate: Estimate | None, statistics: Statistics, floor: Floor) -> Estimate:
     if estimate is not None:
         return estimate
     if not (np.isfinite(statistics.squares).all() and np.isfinite(statistics.log_likelihood)):
         raise InputError(OVERFLOW)
     raise InputError(
-        f"GaussianMixture: with reg_covar={reg_covar}, a component's covariance is singular. Raise reg_covar "
-        "or leave it unset, ask for fewer components, or reduce the features with PCA."
+        f"GaussianMixture: with reg_covar={floor.reg_covar}, a component's covariance is singular. "
+        "Raise reg_covar or leave it unset, ask for fewer components, or reduce the features with PCA."
     )
 
 
 def em(
     blocks: Blocks,
     start: Estimate,
-    reg_covar: float | None,
+    floor: Floor,
     tol: float,
     max_iter: int,
     before: float = -np.inf,
@@ -220,7 +229,7 @@ def em(
     """Stops as scikit-learn does, once the mean log-likelihood changes by less than `tol` from `before`."""
     estimate, bounds = start, []
     for _ in range(max_iter):
-        estimate, bound = yield from _iterate(blocks, estimate.mixture, reg_covar)
+        estimate, bound = yield from iterate(blocks, estimate.mixture, floor)
         bounds.append(bound)
         if abs(bound - before) < tol:
             return Run(estimate, bounds, True)
@@ -228,7 +237,7 @@ def em(
     return Run(estimate, bounds, False)
 
 
-def _iterate(blocks: Blocks, mixture: Mixture, reg_covar: float | None) -> Fit[tuple[Estimate, float]]:
+def iterate(blocks: Blocks, mixture: Mixture, floor: Floor) -> Fit[tuple[Estimate, float]]:
     """One pass, or more with finer arithmetic on the rare occasion that float32 proves too coarse."""
     dtype = mixture.arithmetic(blocks.dtype)
     attempts = [(dtype, dtype)] * (mixture.redundancy < _FLOAT32_CANCELLATION)
@@ -239,11 +248,16 @@ def _iterate(blocks: Blocks, mixture: Mixture, reg_covar: float | None) -> Fit[t
         statistics = yield from reduce(blocks, partial(expectation, mixture.kind, model, centres))
         require_rows(statistics.n_rows, len(mixture.means))
         with np.errstate(invalid="ignore", over="ignore"):
-            estimate = maximisation(mixture.kind, statistics, centres, reg_covar)
+            estimate = maximisation(mixture.kind, statistics, centres, floor)
         if estimate is not None:
             break
     bound = statistics.log_likelihood / statistics.counts.sum() + mixture.log_heights.max()
-    return require(estimate, statistics, reg_covar), float(bound)
+    return require(estimate, statistics, floor), float(bound)
+
+
+def iteration_work(kind: CovarianceType, n_rows: int, k: int, d: int) -> int:
+    """Roughly in proportion to the multiply-adds of one iteration."""
+    return n_rows * k * (d + 4) * (1 + d // 8 * (kind == "full"))
 
 
 def require_rows(n_rows: int, n_components: int) -> None:

@@ -126,8 +126,9 @@ def _fitting_phases(
             phases.append(
                 Phase("carry over", blocks, replace(cost, passes=n_carrying), least, reads_input=True)
             )
-            # One more pass may weigh last night's solution against a fresh one.
-            cost = _side_by_side(group, blocks, n_more + 1)
+            # One more pass may weigh last night's solution against a fresh one. Mixtures fit both at once.
+            n_weighing = 0 if hasattr(group[0].estimator, "continuing") else 1
+            cost = _side_by_side(group, blocks, n_more + n_weighing)
         phases.append(Phase(", ".join(step.use for step in group), blocks, cost, least, not clusters))
         if isinstance(last := group[-1].estimator, Transformer):
             is_share = isinstance(getattr(last, "n_components", None), float)
