@@ -58,6 +58,13 @@ class Cost:
 class Estimator(BaseEstimator):
     # Attributes with an entry per training row. They are results, and no part of a saved model.
     per_row_attributes: ClassVar[tuple[str, ...]] = ()
+    # The names that `outputs` always has, known before the fit.
+    arrays: ClassVar[frozenset[str]] = frozenset()
+    # Of the fit's passes, those that a job can make within passes of its own: see `pilot` and `closing`.
+    pilot_passes: Any = 0
+    closing_passes: ClassVar[int] = 0
+    # The further passes in which a fit that goes on from an earlier model weighs that against a fresh start.
+    weighing_passes: ClassVar[int] = 0
 
     @classmethod
     @cache
@@ -74,6 +81,20 @@ class Estimator(BaseEstimator):
 
     def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
         return Cost(passes=1)
+
+    def pilot(self, blocks: Blocks) -> Fit[Any]:
+        """Draw the sample with which the fit begins, if `pilot_passes` is 1.
+
+        A job draws it in an earlier step's pass, and the fit finds it in `Blocks.pilot`.
+        """
+        raise NotImplementedError
+
+    def closing(self, blocks: Blocks) -> Fit[None]:
+        """Make the pass with which the fit ends, if `closing_passes` is 1.
+
+        The fit asks for it through `as_closing`, and a job makes it in the pass that writes the result.
+        """
+        raise NotImplementedError
 
     def check(self, blocks: Blocks) -> None:
         """Refuse whatever can be refused without reading data."""
@@ -165,6 +186,8 @@ class TransformsFloats(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
 class Transformer(TransformsFloats, Estimator):
     """Its outputs include `embedding`, the transformed rows."""
 
+    arrays = frozenset({"embedding"})
+
     def n_features_out(self, n_features: int) -> int:
         """The width of the output, at most, before the fit."""
         return n_features
@@ -192,6 +215,7 @@ class Labeller(Estimator):
     """Its outputs include `labels`, as int32. The fit sets `n_clusters_`: labels are below it."""
 
     per_row_attributes: ClassVar[tuple[str, ...]] = ("labels_",)
+    arrays = frozenset({"labels"})
     n_clusters_: int
 
     def labelled(self, blocks: Blocks, training: bool = False) -> Blocks:

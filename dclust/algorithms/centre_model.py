@@ -14,6 +14,8 @@ from dclust.engine.passes import Fit
 
 
 class CentreModel(TransformsFloats, Clusterer):
+    arrays = frozenset({"labels", "distance", "distances"})
+    weighing_passes = 1
     cluster_centers_: np.ndarray
     _earlier: EarlierCentres | None = None
 

@@ -168,7 +168,7 @@ def _checked(estimator: Any, k: Any, criterion: Any) -> list[int]:
         raise InputError("Choosing k needs rows of features, but the input is precomputed.")
     if criterion not in CRITERIA:
         raise InputError(f"criterion must be one of {', '.join(CRITERIA)}; got {criterion!r:.80}.")
-    if criterion == "bic" and not hasattr(estimator, "information"):
+    if criterion == "bic" and "log_density" not in estimator.arrays:
         raise InputError(
             f"'bic' needs a likelihood, which {kind.__name__} lacks; use GaussianMixture or 'gap'."
         )

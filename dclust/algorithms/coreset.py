@@ -37,6 +37,7 @@ class Pilot(NamedTuple):
     sample: Sample
     n_rows: int  # in all
     weight: float  # of all rows
+    seed: int
 
     def at_most(self, rate: float) -> Self:
         """The rows that a lower rate would have drawn, unless they are too few."""
@@ -45,11 +46,18 @@ class Pilot(NamedTuple):
         return self._replace(sample=lower) if len(lower) >= _FEWEST_PILOT_ROWS else self
 
 
-def draw_pilot(blocks: Blocks, size: int, seed: int) -> Fit[Pilot]:
+def _draw_pilot(blocks: Blocks, size: int, seed: int) -> Fit[Pilot]:
     """One pass, for a sample of `size` rows."""
     fits = [draw_sample(blocks, _pilot_size(blocks, size), seed, enough=_FEWEST_PILOT_ROWS)]
     (sample, n_rows), *weight = yield from together(fits + [reduce(blocks, _weight)] * blocks.weighted)
-    return Pilot(sample, n_rows, weight[0] if weight else n_rows)
+    return Pilot(sample, n_rows, weight[0] if weight else n_rows, seed)
+
+
+def early_pilot(blocks: Blocks, size: int, rng: np.random.Generator) -> Fit[Pilot | None]:
+    """Draw the pilot that `weighted_sample` would, unless that takes all the rows in one pass anyway."""
+    return (
+        None if takes_all(blocks, size) else (yield from _draw_pilot(blocks, size, int(rng.integers(2**62))))
+    )
 
 
 def takes_all(blocks: Blocks, size: int) -> bool:
@@ -63,17 +71,17 @@ def _pilot_size(blocks: Blocks, size: int) -> int:
 
 
 def weighted_sample(
-    blocks: Blocks, size: int, n_clusters: int, rng: np.random.Generator, early: Pilot | None = None
+    blocks: Blocks, size: int, n_clusters: int, rng: np.random.Generator
 ) -> Fit[tuple[Sample, int]]:
     """About `size` rows, or all, and the number of rows in all.
 
     It takes two passes, or one if the input is small or an earlier pass has drawn the pilot.
     """
     seed = int(rng.integers(2**62))
-    if early is None or takes_all(blocks, size):
-        pilot, n_rows, weight = yield from draw_pilot(blocks, size, seed)
+    if blocks.pilot is None or blocks.pilot.seed != seed or takes_all(blocks, size):
+        pilot, n_rows, weight, _ = yield from _draw_pilot(blocks, size, seed)
     else:
-        pilot, n_rows, weight = early.at_most(_pilot_size(blocks, size) / blocks.layout.n_rows)
+        pilot, n_rows, weight, _ = blocks.pilot.at_most(_pilot_size(blocks, size) / blocks.layout.n_rows)
     require_rows(n_rows, n_clusters)
     if len(pilot) == n_rows:
         return pilot, n_rows

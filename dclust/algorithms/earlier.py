@@ -40,5 +40,5 @@ class WarmStarter(Protocol):
     def going_on_from(self, earlier: Earlier) -> Fit[Self]:
         """Return an unfitted copy that leaves the earlier solution only for a clear gain.
 
-        Its fit takes at most one pass more than its `cost` says.
+        Its fit takes at most `weighing_passes` more than its `cost` says.
         """

@@ -12,8 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from dclust.algorithms.base import Clusterer, Cost, Labeller
 from dclust.algorithms.centres import centre_outputs
-from dclust.algorithms.coreset import weighted_sample
+from dclust.algorithms.coreset import Pilot, early_pilot, weighted_sample
 from dclust.algorithms.demand import require_memory
+from dclust.algorithms.earlier import EARLIER, Earlier
 from dclust.algorithms.mixture import CovarianceType, Mixture, n_parameters, per_row
 from dclust.algorithms.mixture_carrying import carried_over, is_clearly_better
 from dclust.algorithms.mixture_em import RUN_RESPONSIBILITIES, Estimate, Floor, Run, em, require_rows
@@ -72,7 +73,8 @@ class GaussianMixture(DensityMixin, Labeller):
     warm_start: bool = False
     verbose: Literal[0] = 0
 
-    _earlier = None  # not a parameter: the start that `continuing` gives
+    arrays = frozenset({"labels", "distance", "distances", "probabilities", "log_density"})
+    _earlier = None  # not a parameter: the start that `going_on_from` gives
     rounding_ = np.zeros(1)  # for a stored model that has none
 
     def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
@@ -82,6 +84,14 @@ class GaussianMixture(DensityMixin, Labeller):
         n_sampled = min(n_rows, largest_start(self.covariance_type, k, n_features))
         sample_bytes = min(MAX_SAMPLE_BYTES, n_sampled * (n_features * dtype.itemsize + 32))
         return Cost(3 + self.max_iter, 6 * model_bytes + scratch_bytes, 10 * model_bytes + 2 * sample_bytes)
+
+    @property
+    def pilot_passes(self) -> int:
+        return 1 if self.means_init is None else 0
+
+    def pilot(self, blocks: Blocks) -> Fit[Pilot | None]:
+        size = sample_size(self.covariance_type, self.n_components, blocks)
+        return early_pilot(blocks, size, generator(self.random_state))
 
     def check(self, blocks: Blocks) -> None:
         super().check(blocks)
@@ -167,19 +177,15 @@ class GaussianMixture(DensityMixin, Labeller):
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
         return {"distances": centre_outputs(self.means_, dtype)["distances"]} | self._mixture().outputs(dtype)
 
-    def can_continue(self, earlier: Any) -> bool:
+    def going_on_from(self, earlier: Earlier) -> Fit[Self]:
+        """Return an unfitted copy that goes on from an earlier mixture, unless a fresh start is better."""
+        successor, last = clone(self), earlier.clusterer
         is_free = all(part is None for part in (self.weights_init, self.means_init, self.precisions_init))
-        return is_free and isinstance(earlier, GaussianMixture) and len(earlier.means_) == self.n_components
-
-    def continuing(self, earlier: "GaussianMixture", blocks: Blocks, column: str) -> Fit[Self]:
-        """An unfitted copy that goes on from an earlier mixture, unless a fresh start is clearly better.
-
-        `column` holds each row in the earlier mixture's space, or NaN where it has no place there.
-        """
-        successor = clone(self)
-        successor._earlier = yield from carried_over(
-            earlier._mixture(earlier.rounding_), blocks, column, self.covariance_type
-        )
+        if is_free and isinstance(last, GaussianMixture) and len(last.means_) == self.n_components:
+            mixture = last._mixture(last.rounding_)
+            successor._earlier = yield from carried_over(
+                mixture, earlier.placed(), EARLIER, self.covariance_type
+            )
         return successor
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:

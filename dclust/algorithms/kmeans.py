@@ -1,20 +1,20 @@
 """K-means. A full pass costs at most rows x features x clusters multiply-adds, and bounds skip most."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 
 from dclust.algorithms.base import Cost
-from dclust.algorithms.centres import Members, Metric, assign
-from dclust.algorithms.coreset import Pilot, draw_pilot, sample_size, takes_all, weighted_sample
+from dclust.algorithms.centres import Metric, assign, in_metric
+from dclust.algorithms.coreset import Pilot, early_pilot, sample_size, weighted_sample
 from dclust.algorithms.kmeans_base import BaseKMeans
 from dclust.algorithms.kmeans_search import last_sample_size
 from dclust.algorithms.kmeans_staying import staying
 from dclust.algorithms.lloyd import Solution, Stop, lloyd
 from dclust.algorithms.parameters import ClusterCount, Count, NonNegative, Seed, generator
 from dclust.engine.blocks import Blocks
-from dclust.engine.passes import Fit, together, withholding
+from dclust.engine.passes import Fit, as_closing, together, withholding
 from dclust.engine.sampling import MAX_SAMPLE_BYTES, Sample
 from dclust.kernels.nearest import Centres
 
@@ -63,48 +63,46 @@ class KMeans(BaseKMeans):
     copy_x: bool = True
     algorithm: Literal["lloyd", "elkan"] = "lloyd"
 
+    closing_passes = 1
+
     def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
         n_sampled = min(n_rows // 4, MAX_SAMPLE_BYTES // (n_features * dtype.itemsize + 32))
         is_large = n_sampled >= _LARGE_ROWS_PER_CENTRE * self.n_clusters
-        return self._cost(3 + self._stop(is_large).max_iter, n_rows, n_features, dtype)
+        choosing_passes = 0 if self._searches or self._n_starts(if_random=10) == 1 else 1
+        return self._cost(3 + self._stop(is_large).max_iter + choosing_passes, n_rows, n_features, dtype)
+
+    @property
+    def pilot_passes(self) -> int:
+        return 1 if self._searches and self.metric == "euclidean" else 0  # cosine leaves all-zero rows out
+
+    def pilot(self, blocks: Blocks) -> Fit[Pilot | None]:
+        return early_pilot(blocks, last_sample_size(blocks, self.n_clusters), generator(self.random_state))
 
     def _fit(self, blocks: Blocks) -> Fit[None]:
         blocks = self._kept_in_metric(blocks)
         starts, stop = yield from self._starts(blocks)
         yield from self._converge(blocks, starts, stop, len(starts))
 
-    @property
-    def shares_passes(self) -> bool:
-        """Whether a job may fit it by `middle_passes` and `conclude`, with the same result.
-
-        The job does the last pass's work, and maybe that of `first_pass`, in passes that it makes anyway.
-        """
-        return self._searches
-
-    def first_pass(self, blocks: Blocks) -> Fit[Pilot | None]:
-        """The blocks may be those before transforms, if neither those nor the metric leave a row out."""
-        size, seed = last_sample_size(blocks, self.n_clusters), generator(self.random_state).integers(2**62)
-        return None if takes_all(blocks, size) else (yield from draw_pilot(blocks, size, int(seed)))
-
-    def middle_passes(self, blocks: Blocks, pilot: Pilot | None) -> Fit[Self]:
-        """The centres are then final, and `inertia_` is an upper bound."""
-        self.check(blocks)
-        self.n_features_in_, blocks = blocks.n_features, self._kept_in_metric(blocks)
-        (points,), stop = yield from self._starts(blocks, pilot)
-        solution = yield from lloyd(blocks, Centres(points, blocks.dtype), stop, self.metric)
-        self._record_solution(solution, blocks.dtype)
-        return self
-
-    def conclude(self, members: Members) -> None:
-        """Record the exact inertia from the final assignment, and warn of empty clusters."""
-        self.inertia_ = self._in_metric(members.inertia)
-        self._warn_of_empty_clusters(members)
+    def closing(self, blocks: Blocks) -> Fit[None]:
+        return self._measure(in_metric(blocks, self.metric), Centres(self.cluster_centers_, blocks.dtype))
 
     def _converge(self, blocks: Blocks, starts: list[np.ndarray], stop: Stop, n_fits: int) -> Fit[None]:
-        runs = yield from together(self._finish(blocks, points, stop, n_fits) for points in starts)
-        solution, members = min(runs, key=lambda run: run[1].inertia)
-        self._record_solution(solution, blocks.dtype)
-        self.conclude(members)
+        """Iterate from each start, and keep the best."""
+        fits = (lloyd(blocks, Centres(points, blocks.dtype), stop, self.metric, n_fits) for points in starts)
+        solutions = yield from together(fits)
+        # Labels and inertia are those of the centres as they are stored, in the data's dtype.
+        stored, best = [solution.centres.rounded(blocks.dtype) for solution in solutions], 0
+        if len(stored) > 1:
+            found = yield from together(assign(blocks, centres) for centres in stored)
+            best = int(np.argmin([members.inertia for members in found]))
+        self._record_solution(solutions[best], blocks.dtype)
+        yield from as_closing(self._measure(blocks, stored[best]))
+
+    def _measure(self, blocks: Blocks, centres: Centres) -> Fit[None]:
+        """Record the exact inertia from the final assignment, and warn of empty clusters."""
+        members = yield from assign(blocks, centres)
+        self.inertia_ = self._in_metric(members.inertia)
+        self._warn_of_empty_clusters(members)
 
     def _record_solution(self, solution: Solution, dtype: np.dtype) -> None:
         self._record(solution.centres.points, solution.inertia, dtype)
@@ -112,12 +110,12 @@ class KMeans(BaseKMeans):
         self.inertias_ = self._in_metric(1.0) * np.array(solution.inertias)
         self.converged_ = solution.reason != "max_iter"
 
-    def _starts(self, blocks: Blocks, pilot: Pilot | None = None) -> Fit[tuple[list[np.ndarray], Stop]]:
+    def _starts(self, blocks: Blocks) -> Fit[tuple[list[np.ndarray], Stop]]:
         if not self._searches and not isinstance(self.init, str):
             return [self._given_start(blocks.n_features)], self._stop(False)
         rng = generator(self.random_state)
         size = (last_sample_size if self._searches else sample_size)(blocks, self.n_clusters)
-        sample, n_rows = yield from weighted_sample(blocks, size, self.n_clusters, rng, pilot)
+        sample, n_rows = yield from weighted_sample(blocks, size, self.n_clusters, rng)
         if not self._searches:
             n_starts = self._n_starts(if_random=10)
             return [self._drawn_start(sample, rng) for _ in range(n_starts)], self._stop(False)
@@ -136,14 +134,6 @@ class KMeans(BaseKMeans):
         if self._searches and self.max_iter is None and self.tol is None:
             return _LARGE if is_large else _SMALL
         return Stop(self.max_iter or _PLAIN.max_iter, _PLAIN.tol if self.tol is None else self.tol)
-
-    def _finish(
-        self, blocks: Blocks, points: np.ndarray, stop: Stop, n_fits: int
-    ) -> Fit[tuple[Solution, Members]]:
-        solution = yield from lloyd(blocks, Centres(points, blocks.dtype), stop, self.metric, n_fits)
-        # Labels and inertia are those of the centres as they are stored, in the data's dtype.
-        stored = solution.centres.rounded(blocks.dtype)
-        return solution, (yield from assign(blocks, stored))
 
 
 def shares_a_sample(estimator: object) -> bool:

@@ -122,7 +122,7 @@ def plan(
     with importing():
         from dclust.service.cluster import computing
         from dclust.service.durations import parse_duration
-        from dclust.service.plan import make_plan
+        from dclust.service.pipeline.plan import make_plan
 
     with computing(scheduler, workers, memory_limit, parse_duration(wait)):
         show_plan(make_plan(loaded), as_json)

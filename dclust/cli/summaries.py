@@ -7,7 +7,7 @@ from dclust.cli.text import columns, show
 from dclust.report.wording import counted, format_duration, number, step_in_words
 
 if TYPE_CHECKING:
-    from dclust.service.plan import Plan
+    from dclust.service.pipeline.plan import Plan
     from dclust.service.record import Run
 
 _MOST_SIZES = 12
@@ -87,7 +87,7 @@ def _comparison(run: "Run") -> list[str]:
 
 
 def plan_as_data(plan: "Plan") -> dict[str, Any]:
-    layout, projection = plan.table.blocks.layout, plan.projection
+    layout, budget = plan.table.blocks.layout, plan.budget
     return {
         "input": plan.table.description,
         "n_rows": layout.n_rows,
@@ -95,14 +95,16 @@ def plan_as_data(plan: "Plan") -> dict[str, Any]:
         "dtype": plan.table.blocks.dtype.name,
         "n_blocks": layout.n_blocks,
         "block_bytes": plan.table.blocks.block_bytes,
-        "n_processes": projection.resources.n_processes,
-        "n_threads": projection.resources.n_threads,
-        "peak_memory_bytes": projection.peak_bytes,
-        "kept_bytes": projection.kept_bytes,
-        "kept_share": projection.kept_share,
-        "passes": projection.passes,
-        "store_reads": round(projection.store_reads, 1),
-        "phases": [{"name": phase.name, "passes": phase.cost.passes} for phase in projection.phases],
+        "n_processes": budget.resources.n_processes,
+        "n_threads": budget.resources.n_threads,
+        "peak_memory_bytes": budget.peak_bytes,
+        "kept_bytes": budget.kept_bytes,
+        "kept_share": budget.kept_share,
+        "passes": budget.passes,
+        "store_reads": round(budget.store_reads, 1),
+        "phases": [
+            {"name": phase.title, "passes": phase.cost.passes} for phase in plan.stages if phase.cost.passes
+        ],
         "job": plan.job.as_data(),
     }
 
@@ -115,7 +117,7 @@ def show_plan(plan: "Plan", as_json: bool) -> None:
         print(json.dumps(data))
         return
     phases = "; ".join(f"{phase['name']}: {phase['passes']:,}" for phase in data["phases"])
-    kept = f"; {data['kept_share']:.0%} of the rows stay in memory" if plan.steps else ""
+    kept = f"; {data['kept_share']:.0%} of the rows stay in memory" if plan.job.step else ""
     facts = [
         *(("input" * (not at), line) for at, line in enumerate(data["input"])),
         ("rows", data["n_rows"]),
@@ -125,6 +127,6 @@ def show_plan(plan: "Plan", as_json: bool) -> None:
         ("memory", f"about {format_bytes(data['peak_memory_bytes'])} at the peak{kept}"),
         ("passes", f"at most {data['passes']:,} ({phases})"),
         ("reads", f"at most {data['store_reads']:g} of the whole store"),
-        ("output", f"{', '.join(plan.arrays)} in {plan.job.output.store}"),
+        ("output", f"{', '.join(plan.job.output.arrays or ())} in {plan.job.output.store}"),
     ]
     show(columns(facts))

@@ -94,6 +94,7 @@ class Blocks:
     column_bytes: int = 0  # that a row is read with, beside its features and weight
     kept: Kept = field(default_factory=Kept)
     within: Span | None = None  # passes visit only these blocks; see `dclust.engine.reducing.in_parts`
+    pilot: Any = None  # a sample of these very rows that an earlier pass drew; see `Estimator.pilot`
 
     @classmethod
     def from_reader(
@@ -139,7 +140,7 @@ class Blocks:
     def then(self, function: Callable[..., Block], *arrays: Any, **changes: Any) -> Self:
         """Add a stage, given its piece of each array. `changes` are the fields that it alters."""
         inputs = tuple(Aligned(array, self.layout) for array in arrays)
-        return replace(self, stages=(*self.stages, Stage(function, inputs)), **changes)
+        return replace(self, stages=(*self.stages, Stage(function, inputs)), pilot=None, **changes)
 
     def transformed(self, output: Output) -> Self:
         return self.then(partial(_transform, output), n_features=output.width, dtype=np.dtype(output.dtype))

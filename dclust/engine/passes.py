@@ -8,8 +8,10 @@
 """
 
 from collections.abc import Callable, Generator, Iterable
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar, cast
 
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
@@ -24,6 +26,7 @@ class Reduce:
     function: Callable[[Block], Any]
     include_empty: bool = False
     bulky: bool = False
+    is_closing: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,41 @@ def pairs(
     """
     (summary,) = yield [Pairs(blocks, compare, pick, assemble)]
     return summary
+
+
+def as_closing(fit: Fit[None]) -> Fit[None]:
+    """Ask for a fit of one `reduce` as a model's closing pass, which changes none of the model's outputs."""
+    (request,) = next(fit)
+    answers = yield [replace(cast("Reduce", request), is_closing=True)]
+    with suppress(StopIteration):
+        fit.send(answers)
+
+
+def until_closing(fit: Fit[T], unfinished: T) -> Fit[T]:
+    """Run a fit up to its closing pass, and return `unfinished`. A later pass takes that one as a `Rider`."""
+    requests = next(fit)
+    while not any(isinstance(request, Reduce) and request.is_closing for request in requests):
+        requests = fit.send((yield requests))
+    return unfinished
+
+
+class Rider:
+    """A fit of one `reduce`, whose summary is collected by another pass over the `host` blocks."""
+
+    def __init__(self, fit: Fit[None], host: Blocks) -> None:
+        (request,) = next(fit)
+        further = [stage.function for stage in request.blocks.stages[len(host.stages) :]]
+        self._fit, self.summarise = fit, partial(_summarise_after, further, request.function)
+
+    def finish(self, summary: Any) -> None:
+        with suppress(StopIteration):
+            self._fit.send([summary])
+
+
+def _summarise_after(functions: list[Callable[[Block], Block]], summarise: Any, block: Block) -> Any:
+    for function in functions:
+        block = function(block)
+    return summarise(block) if len(block) else None
 
 
 def withholding(fit: Fit[T], warnings: list[str]) -> Fit[T]:

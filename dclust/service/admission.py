@@ -18,7 +18,7 @@ from dclust.service.lock import Lock, lock_of
 from dclust.service.manifest import essential, find_damage, in_words
 from dclust.service.model import model_at
 from dclust.service.output import RunStore
-from dclust.service.plan import Plan
+from dclust.service.pipeline.plan import Plan
 from dclust.service.record import Run
 from dclust.service.retention import clear_work, discard, is_discarded, pin_run
 from dclust.service.settling import settle
@@ -35,7 +35,7 @@ def admit(plan: Plan, output: RunStore, lock: Lock, force: bool, started: dateti
     _pin_model(job)
     history, unfinished = settle(output, lock)
     run = _new_run(job, output, history)
-    if (job.nightly or history.is_nightly) and (history.published or output.latest_id()):
+    if plan.continues and (history.published or output.latest_id()):
         _go_on(output, history, run)
     run.model_run = saved.run_id if saved else run.model_run
     run.input_fingerprint, run.forced = plan.table.fingerprint(), force

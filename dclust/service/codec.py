@@ -13,11 +13,23 @@ from zipfile import BadZipFile
 import numpy as np
 
 from dclust.algorithms.base import Estimator
+from dclust.algorithms.registry import ALGORITHMS
 from dclust.errors import InputError
 
 Arrays = dict[str, np.ndarray]
 
 _RECORD_MODULES = re.compile(r"dclust\.(algorithms|metrics|engine|kernels|report|service)(\.[a-z]\w*)+")
+# What models and report data may hold. A tag never changes, wherever its class moves and whatever its name.
+TAGS = {entry.class_name: f"{entry.module}.{entry.class_name}" for entry in ALGORITHMS.values()} | {
+    "Model": "dclust.service.model.Model",
+    "Profile": "dclust.service.model.Profile",
+    "Sketch": "dclust.report.sketch.Sketch",
+    "Cloud": "dclust.report.cloud.Cloud",
+    "LabelMap": "dclust.report.maps.LabelMap",
+    "Agreement": "dclust.report.tables.Agreement",
+    "Portraits": "dclust.report.tables.Portraits",
+}
+_TAG_OF = {path: tag for tag, path in TAGS.items()}
 _NUMERIC_KINDS = "biufc"
 
 
@@ -28,7 +40,8 @@ class NotStorableError(TypeError):
 def encode(value: Any, name: str = "value", whole: bool = False) -> tuple[Any, Arrays]:
     """A JSON tree, and the arrays that it names.
 
-    An estimator is its parameters and its model, or with `whole` everything that its fit has set.
+    An estimator is its parameters and its model. `whole` is for checkpoints, which only the same release
+    reads: it keeps all that a fit has set, and takes any of dclust's records, by its module's path.
     """
     encoder = _Encoder(whole)
     return encoder.tree(value, name), encoder.arrays
@@ -67,11 +80,12 @@ class _Encoder:
         return {"items": self.tree(array.ravel().tolist(), name), "shape": array.shape, "dtype": dtype}
 
     def _record(self, value: Any, name: str) -> Any:
-        if not _is_record(type(value)):
-            raise NotStorableError(f"{name} is a {type(value).__name__}, which is not a record.")
+        path = f"{type(value).__module__}.{type(value).__name__}"
+        if not (_is_record(type(value)) if self.whole else path in _TAG_OF):
+            raise NotStorableError(f"{name} is a {type(value).__name__}, which dclust cannot store.")
         given = getattr(value, "_fields", None) or [field.name for field in fields(value) if field.init]
-        tree = {
-            "class": f"{type(value).__module__}.{type(value).__name__}",
+        tree: dict[str, Any] = {
+            **({"tag": _TAG_OF[path]} if path in _TAG_OF else {"path": path}),
             "fields": {key: self.tree(getattr(value, key), f"{name}.{key}") for key in given},
         }
         if isinstance(value, Estimator):
@@ -101,8 +115,8 @@ def decode(tree: Any, read_array: Callable[[str], np.ndarray]) -> Any:
             return tuple(inner(items))
         case {"dict": items}:
             return dict(inner(items))
-        case {"class": path, "fields": given}:
-            record: Any = _record_class(path)(**{key: inner(node) for key, node in given.items()})
+        case {"fields": given}:
+            record: Any = _record_class(tree)(**{key: inner(node) for key, node in given.items()})
             if isinstance(record, Estimator):
                 record.__dict__.update({key: inner(node) for key, node in tree["fitted"].items()})
             return record
@@ -133,7 +147,10 @@ def _is_record(kind: type) -> bool:
     return is_dataclass(kind) or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
 
 
-def _record_class(path: str) -> type:
+def _record_class(tree: dict[str, Any]) -> type:
+    # Format 1 stored module paths, whose last parts became the tags.
+    tag = tree["class"].rpartition(".")[2] if "class" in tree else tree.get("tag")
+    path = TAGS.get(tag, tag) if tag else tree["path"]
     module, _, name = path.rpartition(".")
     try:
         kind = getattr(import_module(module), name) if _RECORD_MODULES.fullmatch(module) else None

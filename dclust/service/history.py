@@ -32,6 +32,10 @@ def stored_history(output: RunStore) -> History | None:
     return _parsed(output.folder.read(HISTORY))
 
 
+def is_nightly(output: RunStore) -> bool:
+    return (stored_history(output) or _rebuilt(output)).is_nightly
+
+
 def update_history(output: RunStore, change: Callable[[History], object]) -> History:
     """Let `change` alter the history, store it if it differs, and return it."""
     versions = []

@@ -24,7 +24,7 @@ from dclust.kernels.norms import unit_rows
 from dclust.service.codec import decode, encode
 from dclust.service.output import MODEL, complete_run
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)

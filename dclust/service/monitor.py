@@ -14,7 +14,7 @@ from dclust.service.deadline import Deadline
 from dclust.service.display import Display
 from dclust.service.errors import OutputBusyError, RunCancelledError, RunEndedError
 from dclust.service.output import LOG
-from dclust.service.record import Progress, now
+from dclust.service.record import Progress, Run, now
 
 T = TypeVar("T")
 
@@ -58,16 +58,19 @@ class Monitor(Observer):
         self.log(stage)
         self.advance(0, 0)
 
-    def stage(self, name: str, work: Callable[[], T]) -> tuple[T, float]:
-        """Return what some work gives, and its seconds. Once it is done, a later attempt skips it."""
-        self.begin(name)
+    def previous_run(self) -> Run | None:
+        """The record of the night before, if this run goes on from one."""
+        return self.output.read(self.run.previous_run) if self.run.previous_run else None
+
+    def checkpointed(self, work: Callable[[], T]) -> tuple[T, float]:
+        """Return what the stage's work gives, and its seconds. Once it is done, a later attempt skips it."""
 
         def measured() -> tuple[T, float, list[str]]:
             began, n_warnings = time.perf_counter(), len(self.run.warnings)
             return work(), time.perf_counter() - began, self.run.warnings[n_warnings:]
 
         if f"{self._n_stages}" in (self.checkpoints or ()):
-            self.log(f"{name}: taken from a checkpoint")
+            self.log(f"{self._stage}: taken from a checkpoint")
         result, seconds, warnings = self._remember(f"{self._n_stages}", measured)
         for message in warnings:
             self.warn(message)

@@ -16,12 +16,12 @@ from dclust.service.folder import folder_at
 from dclust.service.manifest import with_file
 from dclust.service.model import Model, load_model
 from dclust.service.monitor import Monitor
-from dclust.service.outcome import Outcome
 from dclust.service.output import MANIFEST, REPORT, SKETCH, RunStore, complete_run
+from dclust.service.pipeline.report_data import sketch_of
+from dclust.service.pipeline.stage import State
 from dclust.service.record import Run
-from dclust.service.sketching import sketch_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _EARLIER_RUNS = 13
 
 
@@ -32,14 +32,15 @@ class Material(NamedTuple):
     sketch: Sketch
 
 
-def prepare_report(outcome: Outcome, monitor: Monitor) -> Material | None:
-    with _harmless(monitor):
+def prepare_report(state: State) -> Material | None:
+    """Store the report's data, and return what drawing the page takes."""
+    with _harmless(state.monitor):
         with blas_threads(1):  # on matrices this small, threads only wait for each other
-            sketch = sketch_of(outcome)
+            sketch = sketch_of(state)
         tree, arrays = encode(sketch, "sketch")
         header = {"format_version": FORMAT_VERSION, "sketch": tree}
-        monitor.attempt.write(SKETCH, packed(header, arrays))
-        return Material(outcome.fitted.model, sketch)
+        state.monitor.attempt.write(SKETCH, packed(header, arrays))
+        return Material(state.model, sketch)
     return None
 
 

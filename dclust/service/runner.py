@@ -35,18 +35,15 @@ from dclust.service.history import publish
 from dclust.service.job import Job
 from dclust.service.jobfile import JobSource, load_job
 from dclust.service.lock import lock_of
-from dclust.service.model import model_at
 from dclust.service.monitor import Monitor
-from dclust.service.new_rows import count_new_rows
 from dclust.service.output import RunStore
-from dclust.service.plan import Plan, make_plan
+from dclust.service.pipeline.plan import Plan, make_plan
+from dclust.service.pipeline.stage import State
 from dclust.service.process import return_freed_memory
 from dclust.service.record import Run
 from dclust.service.reporting import Material, draw_report, prepare_report
 from dclust.service.retention import discard, prune
-from dclust.service.retries import retrying
 from dclust.service.steps import plan_steps
-from dclust.service.work import carry_out
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -119,9 +116,9 @@ def conduct(plan: Plan, attempt: Attempt, display: Display, check_workers: bool)
         with ExitStack() as stack:
             stack.enter_context(releasing())
             stack.enter_context(warnings_to(monitor.warn))
-            stack.enter_context(using(observer=monitor, reserve=plan.projection.reserve))
+            stack.enter_context(using(observer=monitor, reserve=plan.budget.reserve))
             if (client := active_client()) is None:
-                stack.enter_context(config.set(num_workers=plan.projection.resources.threads_each))
+                stack.enter_context(config.set(num_workers=plan.budget.resources.threads_each))
             n_rows, n_features = plan.table.shape
             monitor.log(f"Run {run.run_id}: {n_rows:,} rows of {n_features:,} features")
             for message in run.warnings:
@@ -150,16 +147,13 @@ def _open_checkpoints(monitor: Monitor) -> None:
 
 
 def _work(plan: Plan, monitor: Monitor) -> Material | None:
-    run, output = monitor.run, monitor.output
-    previous = output.read(run.previous_run) if run.previous_run else None
-    start = None if plan.saved_model else run.model_run
-    outcome = carry_out(
-        plan, retrying(model_at, output.folder_of(start).location) if start else None, monitor
-    )
-    if plan.job.nightly:
-        run.n_new_rows = retrying(count_new_rows, run, previous, outcome.table.row_dims)
-    run.unmet = unmet_requirements(plan.job, run)
-    return prepare_report(outcome, monitor) if plan.job.output.report else None
+    """Run the stages (read, fit, carry over, survey, write, metrics, save), and judge what they found."""
+    state = State(plan.job, plan.table, monitor)
+    for stage in plan.stages:
+        monitor.begin(stage.name)
+        stage.run(state)
+    monitor.run.unmet = unmet_requirements(plan.job, monitor.run)
+    return prepare_report(state) if plan.job.output.report else None
 
 
 def _complete(material: Material | None, monitor: Monitor) -> None:
@@ -205,7 +199,10 @@ def _recognised(error: BaseException) -> BaseException:
     ):
         return ClusterLostError("The connection to the scheduler was lost. Run the job again to resume it.")
     if type(error).__name__ == "KilledWorker":  # importing distributed is slow
-        return ClusterError(f"A task ended several workers in turn, most likely for lack of memory. {error}")
+        return ClusterError(
+            f"A task ended several workers in turn, most likely for lack of memory, or because they run "
+            f"another release of dclust. {error}"
+        )
     return error
 
 

@@ -1,16 +1,15 @@
 """From a job's `[[step]]` and `[[compare]]` tables to estimators. The schema is the class's own fields."""
 
 from dataclasses import dataclass
+from math import isfinite
 from types import NoneType
 from typing import Any, get_args
 
 from sklearn.base import clone
 
-from dclust.algorithms.affine import Affine
 from dclust.algorithms.base import Clusterer, Cost, Estimator
-from dclust.algorithms.centres import metric_of
 from dclust.algorithms.choose_k import CRITERIA, Incumbent, check_choice, choice_cost, choosing
-from dclust.algorithms.earlier import CARRYING_PASSES, EARLIER, Earlier, WarmStarter
+from dclust.algorithms.earlier import CARRYING_PASSES, Earlier, WarmStarter
 from dclust.algorithms.k_candidates import size_parameter, with_k
 from dclust.algorithms.parameters import check_parameters, parameter_types
 from dclust.algorithms.registry import ALGORITHMS
@@ -20,6 +19,18 @@ from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit
 from dclust.errors import InputError
 from dclust.service.job import Job, SizeRange, Step
+
+# The fitted attributes that a step's entry in run.json shows, where it has them.
+_SHOWN = (
+    "n_iter",
+    "converged",
+    "stop_reason",
+    "approximate",
+    "n_clusters",
+    "n_components",
+    "inertia",
+    "lower_bound",
+)
 
 
 @dataclass(frozen=True)
@@ -32,19 +43,22 @@ class PlannedStep:
         return f"{self.place} ({self.use})"
 
     @property
-    def shares_passes(self) -> bool:
-        """See `KMeans.shares_passes`."""
-        return getattr(self.estimator, "shares_passes", False)
+    def n_clusters(self) -> int:
+        """The most clusters that the job asks for, or 1 if the data decides."""
+        return self.estimator.get_params().get(size_parameter(type(self.estimator))) or 1
 
-    def shares_first_pass_with(self, earlier: Estimator | None) -> bool:
-        """See `KMeans.first_pass`."""
-        return self.shares_passes and metric_of(self.estimator) == "euclidean" and isinstance(earlier, Affine)
+    @property
+    def pilot_passes(self) -> int:
+        return self.estimator.pilot_passes
+
+    @property
+    def closing_passes(self) -> int:
+        return self.estimator.closing_passes
 
     @property
     def carrying_passes(self) -> int:
         """The most that `warm_start` takes, or 0 if the step always starts afresh."""
-        carries = isinstance(self.estimator, WarmStarter) or hasattr(self.estimator, "continuing")
-        return CARRYING_PASSES if carries else 0
+        return CARRYING_PASSES if isinstance(self.estimator, WarmStarter) else 0
 
     def fresh_start(self) -> Any:
         return clone(self.estimator)
@@ -75,7 +89,7 @@ class ChoosingStep(PlannedStep):
     parameter: str
     range: SizeRange
 
-    shares_passes = False
+    pilot_passes = closing_passes = 0  # the candidates' own are needed for the choice
     carrying_passes = CARRYING_PASSES + 1  # a mixture's own, and one for the earlier centres
 
     def fresh_start(self) -> None:
@@ -109,8 +123,6 @@ class ChoosingStep(PlannedStep):
 def _going_on(estimator: Any, earlier: Earlier) -> Fit[Any]:
     if isinstance(estimator, WarmStarter):
         return (yield from estimator.going_on_from(earlier))
-    if hasattr(estimator, "continuing") and estimator.can_continue(earlier.clusterer):
-        return (yield from estimator.continuing(earlier.clusterer, earlier.placed(), EARLIER))
     return clone(estimator)
 
 
@@ -127,6 +139,15 @@ def plan_steps(job: Job) -> tuple[list[PlannedStep], list[PlannedStep]]:
     return steps, rivals
 
 
+def entry_of(use: str, estimator: Any) -> dict[str, Any]:
+    """A fitted step's entry in run.json."""
+    found = plain({name: getattr(estimator, f"{name}_", None) for name in _SHOWN})
+    if (shares := getattr(estimator, "explained_variance_ratio_", None)) is not None:
+        found["explained_variance"] = float(shares.sum())
+    shown = {name: v for name, v in found.items() if isinstance(v, str) or (v is not None and isfinite(v))}
+    return {"use": use} | shown
+
+
 def use_of(estimator: Estimator) -> str:
     return next(use for use, entry in ALGORITHMS.items() if entry.class_name == type(estimator).__name__)
 
@@ -141,7 +162,7 @@ def _planned(place: str, step: Step, seed: int) -> PlannedStep:
         parameters = _parameters(step, parameter_types(kind), seed)
         size = size_parameter(kind)
         if issubclass(kind, Clusterer) and isinstance(parameters.get(size), dict):
-            sizes = _size_range(size, parameters[size], "bic" if hasattr(kind, "bic") else "gap")
+            sizes = _size_range(size, parameters[size], "bic" if "log_density" in kind.arrays else "gap")
             estimator = kind(**parameters | {size: sizes.sizes[-1]})
             planned: PlannedStep = ChoosingStep(place, step.use, estimator, size, sizes)
         else:

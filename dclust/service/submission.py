@@ -21,7 +21,7 @@ from dclust.service.history import publish
 from dclust.service.jobfile import JobSource, load_job
 from dclust.service.lock import Lock, lock_of
 from dclust.service.output import RESULT, RunStore
-from dclust.service.plan import Plan, make_plan
+from dclust.service.pipeline.plan import Plan, make_plan
 from dclust.service.record import Run, now
 from dclust.service.retention import is_discarded
 from dclust.service.runner import conduct, planned

@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dclust.algorithms.centres import Members, Metric, directions
 from dclust.data.writing import NO_EXEMPLAR
 from dclust.engine.block import Block
 from dclust.kernels.cluster_sums import cluster_sums
@@ -94,13 +93,6 @@ def means_of(n_clusters: int, block: Block) -> Means:
 
 def input_means_of(n_clusters: int, block: Block) -> Means:
     return Means.of(block.columns.get(INPUT, block.rows), block.weights, block.columns["labels"], n_clusters)
-
-
-def members_of(centres: np.ndarray, metric: Metric, block: Block) -> Members:
-    block = directions(block) if metric == "cosine" else block
-    return Members(
-        cluster_sums(block.rows, block.weights, block.columns["labels"], centres.astype(np.float64))
-    )
 
 
 def totals_of(n_clusters: int, block: Block) -> Totals:

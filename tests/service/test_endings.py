@@ -15,7 +15,7 @@ from dclust.service.admission import admit
 from dclust.service.jobfile import load_job
 from dclust.service.lock import lock_of
 from dclust.service.output import RunStore
-from dclust.service.plan import make_plan
+from dclust.service.pipeline.plan import make_plan
 
 
 @pytest.fixture
@@ -75,9 +75,10 @@ def test_the_command_exits_though_its_driver_is_stuck_for_good(wanted, output, t
         'input.store = "in.zarr"\nstep = [{use = "pca"}]\noutput.store = "out"\n'
     )
     script = (
-        "import threading, dclust; from dclust.cli import main; from dclust.service import monitor, work;"
+        "import threading, dclust; from dclust.cli import main; from dclust.service import monitor;"
         "monitor._OVERDUE_SECONDS = 0.5;"
-        "work.usable_table = lambda _: dclust.cancel('out') and threading.Event().wait(); main()"
+        "from dclust.service.pipeline import reading;"
+        "reading.usable_table = lambda _: dclust.cancel('out') and threading.Event().wait(); main()"
     )
     command = [sys.executable, "-c", script, "run", "job.toml"]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=180)

@@ -17,12 +17,13 @@ import dclust
 from dclust.data.storage import object_store
 from dclust.engine import layout
 from dclust.report import page
-from dclust.service import folder, monitor, submission, work
+from dclust.service import folder, monitor, submission
 from dclust.service.admission import admit
 from dclust.service.jobfile import load_job
 from dclust.service.lock import LOCK, lock_of
 from dclust.service.output import RunStore
-from dclust.service.plan import make_plan
+from dclust.service.pipeline import saving
+from dclust.service.pipeline.plan import make_plan
 
 pytestmark = pytest.mark.filterwarnings("ignore::dclust.DclustWarning")
 
@@ -87,7 +88,7 @@ class WatchedStore:
 
 @pytest.fixture
 def watched(monkeypatch):
-    start, begin, describe = threading.Thread.start, monitor.Monitor.begin, work.describe
+    start, begin, describe = threading.Thread.start, monitor.Monitor.begin, saving.describe
 
     def start_within_driver(thread):
         thread.driver = getattr(thread, "driver", current_driver())
@@ -100,7 +101,7 @@ def watched(monkeypatch):
 
     monkeypatch.setattr(threading.Thread, "start", start_within_driver)
     monkeypatch.setattr(folder, "object_store", WatchedStore)
-    monkeypatch.setattr(work, "describe", describe_or_fail)
+    monkeypatch.setattr(saving, "describe", describe_or_fail)
     # Heartbeats come at fixed points, so that every trial makes the same operations.
     monkeypatch.setattr(monitor, "TICK_SECONDS", 3600)
     monkeypatch.setattr(

@@ -8,7 +8,7 @@ from sklearn.metrics.cluster import contingency_matrix
 import dclust
 from dclust.service.jobfile import load_job
 from dclust.service.monitor import Monitor
-from dclust.service.plan import make_plan
+from dclust.service.pipeline.plan import make_plan
 
 pytestmark = pytest.mark.filterwarnings("ignore::dclust.DclustWarning")
 
@@ -189,4 +189,4 @@ def test_the_plan_bounds_the_passes_of_a_later_night(step, night, job, monkeypat
     night(rows, "standardize", step)
     monkeypatch.setattr(Monitor, "run_pass", lambda *given: passes.append(given[1]) or run_pass(*given))
     night(np.vstack([rows, far_group(rows, 500)]), "standardize", step)
-    assert 3 < len(passes) <= make_plan(load_job(job("standardize", step, nightly={}))).projection.passes
+    assert 3 < len(passes) <= make_plan(load_job(job("standardize", step, nightly={}))).budget.passes

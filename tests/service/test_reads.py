@@ -11,7 +11,7 @@ from dclust.data import objects
 from dclust.engine import layout
 from dclust.engine.driver import drive
 from dclust.service.jobfile import load_job
-from dclust.service.plan import make_plan
+from dclust.service.pipeline.plan import make_plan
 
 METRICS = {"metrics": ["silhouette", "calinski_harabasz", "davies_bouldin"]}
 
@@ -31,7 +31,7 @@ def reads(monkeypatch):
 def test_a_store_that_fits_is_read_once_and_planning_reads_none(blobs, write_store, job, reads):
     write_store(blobs(50_000, 50_000, 50_000)[0], chunk_rows=20_000)
     wanted = job("standardize", "pca", {"use": "kmeans", "n_clusters": 3}, evaluate=METRICS)
-    assert make_plan(load_job(wanted)).projection.store_reads == 1
+    assert make_plan(load_job(wanted)).budget.store_reads == 1
     assert not [key for key in reads if "/c/" in key]
     dclust.run(wanted)
     assert reads["data/c/1/0"] == 1
@@ -55,7 +55,7 @@ def test_kmeans_reads_at_most_eight_times_and_fits_as_it_does_in_python(
         rows[:30_000] = 0  # a whole block without a direction
     write_store(rows, chunk_rows=20_000)
     wanted = job(*transforms, {"use": "kmeans", "n_clusters": 40, "metric": metric}, evaluate=METRICS)
-    assert make_plan(load_job(wanted)).projection.store_reads == 8
+    assert make_plan(load_job(wanted)).budget.store_reads == 8
     run = dclust.run(wanted)
     assert (run.steps[-1]["n_iter"], reads["data/c/1/0"]) == (4, 8)
 
@@ -94,8 +94,8 @@ def test_the_plan_counts_a_nightly_mixtures_further_passes(
     kept_share, blobs, write_store, job, reads, monkeypatch
 ):
     monkeypatch.setattr("dclust.engine.memory._KEPT_SHARE", kept_share)
-    monkeypatch.setattr("dclust.service.projection.fits_whole", lambda *_: False)
-    monkeypatch.setattr("dclust.service.fitting.fits_whole", lambda *_: False)
+    monkeypatch.setattr("dclust.service.pipeline.budget.fits_whole", lambda *_: False)
+    monkeypatch.setattr("dclust.service.pipeline.reading.fits_whole", lambda *_: False)
     write_store(blobs(100_000, 100_000, 100_000)[0], chunk_rows=20_000)
     mixture = {"use": "gmm", "n_components": 3, "max_iter": 2, "tol": 0}
     wanted = job("standardize", mixture, nightly={}, results={"report": False})
@@ -103,4 +103,4 @@ def test_the_plan_counts_a_nightly_mixtures_further_passes(
     reads.clear()
     dclust.run(wanted, force=True)
     n_reads = reads["data/c/1/0"]
-    assert n_reads <= make_plan(load_job(wanted)).projection.store_reads <= n_reads + 1
+    assert n_reads <= make_plan(load_job(wanted)).budget.store_reads <= n_reads + 1

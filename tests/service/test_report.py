@@ -84,10 +84,10 @@ def test_the_first_drawing_keeps_no_rows_alive(blobs, write_store, job):
     write_store(blobs(50, 50, 50)[0])
     script = f"""
 import gc, dclust
-from dclust.service.outcome import Outcome
+from dclust.service.pipeline.stage import State
 gc.disable()
 assert dclust.run({job()!r}).report
-print(sum(type(found) is Outcome for found in gc.get_objects()))
+print(sum(type(found) is State for found in gc.get_objects()))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0\n"
 

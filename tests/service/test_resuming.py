@@ -11,7 +11,8 @@ from dask import config
 import dclust
 from dclust.data.writing import ResultWriter
 from dclust.engine import layout
-from dclust.service import labelling, monitor
+from dclust.service import checkpoints, monitor
+from dclust.service.pipeline import writing
 
 pytestmark = pytest.mark.filterwarnings("ignore::dclust.DclustWarning")
 
@@ -36,6 +37,7 @@ JOBS = {
 @pytest.fixture(autouse=True)
 def many_blocks(monkeypatch, write_store):
     monkeypatch.setattr(layout, "MAX_BLOCK_BYTES", 2**10)
+    monkeypatch.setattr(checkpoints, "_ALWAYS_BYTES", 2**30)  # however quick a pass is on this machine
     rows = np.random.default_rng(0).normal(size=(30 * N_BLOCKS, 4)).astype(np.float32)
     rows[::17, 1] = rows[300:400] = np.nan
     write_store(rows, chunk_rows=30)
@@ -96,8 +98,8 @@ def test_a_run_interrupted_on_threads_is_resumed_on_a_cluster(job, monkeypatch, 
 
 
 def test_totals_that_disagree_are_never_published(job, output, monkeypatch):
-    in_parts = labelling.in_parts
-    monkeypatch.setattr(labelling, "in_parts", lambda blocks: dict(list(in_parts(blocks).items())[:-1]))
+    in_parts = writing.in_parts
+    monkeypatch.setattr(writing, "in_parts", lambda blocks: dict(list(in_parts(blocks).items())[:-1]))
     with pytest.raises(dclust.DamagedRunError, match="counted 7,680 rows, where there must be 7,800"):
         dclust.run(job())
     assert not (output / "latest").is_symlink()

@@ -16,8 +16,8 @@ from dclust.engine.merging import Span
 from dclust.service.codec import NotStorableError, decode, encode
 
 
-def round_trip(value):
-    tree, arrays = encode(value)
+def round_trip(value, whole=False):
+    tree, arrays = encode(value, whole=whole)
     return decode(json.loads(json.dumps(tree, allow_nan=False)), arrays.__getitem__)
 
 
@@ -37,7 +37,7 @@ def round_trip(value):
     ids=repr,
 )
 def test_values_come_back_with_their_types(value):
-    assert repr(round_trip(value)) == repr(value)
+    assert repr(round_trip(value, whole=True)) == repr(value)
 
 
 @pytest.mark.parametrize("value", [len, object(), {1}, np.random.RandomState(0)], ids=type)
@@ -56,9 +56,10 @@ def test_foreign_objects_are_not_stored(value):
         "dclust.engine.no.No",
     ],
 )
-def test_only_dclusts_own_records_are_made(path):
+@pytest.mark.parametrize("key", ["class", "tag", "path"])
+def test_only_dclusts_own_records_are_made(key, path):
     with pytest.raises(dclust.InputError, match="not one of dclust's records"):
-        decode({"class": path, "fields": {}}, None)
+        decode({key: path, "fields": {}}, None)
 
 
 @pytest.mark.filterwarnings("ignore::dclust.DclustWarning")
@@ -136,7 +137,7 @@ def test_a_model_that_has_lost_a_chunk_is_refused(blobs, write_store, job, outpu
 
 
 def test_format_one_still_opens(output):
-    """What users have stored names these classes and fields, so they may not move or be renamed."""
+    """Format 1 named classes by their modules, which have moved since."""
 
     def array(items, *shape):
         return {"items": items, "shape": shape, "dtype": "<f8"}

@@ -10,16 +10,17 @@ import pytest
 from dclust.algorithms.parameters import parameter_types
 from dclust.algorithms.registry import ALGORITHMS
 from dclust.report.sketch import Sketch
-from dclust.service.codec import encode
+from dclust.service.codec import TAGS, encode
 from dclust.service.model import Model
 
 PINNED = Path(__file__).with_name("stored_names.txt")
+TAG_OF = {path: tag for tag, path in TAGS.items()}
 
 
 def stored(tree):
     if isinstance(tree, dict):
-        if "class" in tree:
-            yield " ".join([tree["class"], *sorted([*tree["fields"], *tree.get("fitted", ())])])
+        if "tag" in tree:
+            yield " ".join([tree["tag"], *sorted([*tree["fields"], *tree.get("fitted", ())])])
         tree = list(tree.values())
     for node in tree if isinstance(tree, list) else ():
         yield from stored(node)
@@ -29,7 +30,7 @@ def declared(kind):
     inner = get_args(kind)
     if is_dataclass(kind) or hasattr(kind, "_fields"):
         names = getattr(kind, "_fields", None) or [field.name for field in fields(kind)]
-        yield " ".join([f"{kind.__module__}.{kind.__name__}", *sorted(names)])
+        yield " ".join([TAG_OF[f"{kind.__module__}.{kind.__name__}"], *sorted(names)])
         inner = get_type_hints(kind).values()
     for part in inner:
         yield from declared(part)

@@ -21,7 +21,7 @@ from dclust.data.objects import objects_at
 from dclust.data.storage import object_store
 from dclust.service import retries
 from dclust.service.jobfile import load_job
-from dclust.service.plan import make_plan
+from dclust.service.pipeline.plan import make_plan
 
 
 class Proxy(BaseHTTPRequestHandler):

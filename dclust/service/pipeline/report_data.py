@@ -19,11 +19,8 @@ from dclust.report.sampling import sample_of, sample_size
 from dclust.report.sketch import Sketch
 from dclust.report.tables import Agreement, Portraits, deviations_within, largest
 from dclust.report.wording import class_name
-from dclust.service.fitting import Fitted
-from dclust.service.labelling import rival_column
 from dclust.service.model import Model
-from dclust.service.outcome import Outcome
-from dclust.service.plan import Plan
+from dclust.service.pipeline.stage import State
 from dclust.service.steps import use_of
 from dclust.service.totals import INPUT
 
@@ -31,27 +28,29 @@ _FEW_ROWS = 100
 _MOST_PICTURES, _PICTURE_SIDE = 16, 64
 
 
-def report_collectors(plan: Plan, table: Table, fitted: Fitted) -> dict[str, Any]:
-    if not plan.job.output.report:
+def report_collectors(state: State) -> dict[str, Any]:
+    """The summaries that the stage that writes collects for the report, by name."""
+    if not state.job.output.report:
         return {}
-    columns = ["rows", "labels", "distance", "truth", *map(rival_column, range(len(fitted.rivals)))]
+    table = state.table
+    columns = ["rows", "labels", "distance", "truth", *state.rival_columns]
     columns += ["positions"] * (table.shape[0] <= 100 * _FEW_ROWS)
     collectors: dict[str, Any] = {
-        "sample": partial(sample_of, sample_size(fitted.prepared.row_bytes), columns)
+        "sample": partial(sample_of, sample_size(state.prepared.row_bytes), columns)
     }
-    if fitted.model.clusterer is None:
+    if state.model.clusterer is None:
         return collectors
-    if fitted.model.transformers:
-        collectors["inputs"] = partial(sample_of, sample_size(fitted.raw.row_bytes, 2**21), [INPUT, "labels"])
+    if state.model.transformers:
+        collectors["inputs"] = partial(sample_of, sample_size(state.raw.row_bytes, 2**21), [INPUT, "labels"])
     if map_plan := MapPlan.over(table.grid):
         collectors["map"] = map_plan.tiles_of
-    if table.has_truth and not any(METRICS[name].needs_truth for name in plan.metrics):
+    if table.has_truth and not any(METRICS[name].needs_truth for name in state.job.evaluate.metrics or ()):
         collectors["contingency"] = partial(contingency_of, "truth", "labels")
     return collectors
 
 
-def sketch_of(outcome: Outcome) -> Sketch:
-    table, model, collected = outcome.table, outcome.fitted.model, outcome.collected
+def sketch_of(state: State) -> Sketch:
+    table, model, collected = state.table, state.model, state.collected
     sample = collected["sample"].columns
     rows = unit_rows(sample["rows"], np.float64) if model.metric == "cosine" else sample["rows"]
     cloud = Cloud.of(rows, _axis_names(table, model, rows.shape[1]))
@@ -59,19 +58,19 @@ def sketch_of(outcome: Outcome) -> Sketch:
         return Sketch(cloud.by_class(_classes(table, sample["truth"])) if "truth" in sample else cloud)
 
     id_of = np.append(model.cluster_ids, np.array([MISSING, NOISE], np.int32))
-    portraits, label_map = _portraits(outcome), None
+    portraits, label_map = _portraits(state), None
     if map_plan := MapPlan.over(table.grid):
         label_map = map_plan.assembled(collected["map"], table.grid)
         label_map = replace(label_map, labels=id_of[label_map.labels])
     known = collected.get("contingency") or ("labels" in collected and collected["labels"].contingency)
     known = known and replace(known, classes=_classes(table, known.classes))
-    silhouette = outcome.scores[0].silhouette if outcome.scores else None
+    silhouette = state.scores[0].silhouette if state.scores else None
     profile = silhouette.profile if silhouette else []
     is_pairwise = model.steps[-1].__sklearn_tags__().input_tags.pairwise
     n_clusters = int(np.count_nonzero(collected["totals"].sizes))
     return Sketch(
         cloud=replace(cloud, labels=id_of[sample["labels"]]),
-        rival_labels=[sample[rival_column(number)] for number in range(len(outcome.fitted.rivals))],
+        rival_labels=[sample[column] for column in state.rival_columns],
         row_names=_row_names(table, sample) if len(rows) == collected["n_rows"] <= _FEW_ROWS else [],
         portraits=portraits,
         pictures=_pictures(table, portraits) if portraits else {},
@@ -112,15 +111,15 @@ def _row_names(table: Table, sample: dict[str, np.ndarray]) -> list[str]:
     return list(map(class_name, names[np.argsort(sample["positions"])].tolist()))
 
 
-def _portraits(outcome: Outcome) -> Portraits | None:
-    table, totals = outcome.table, outcome.collected["totals"]
+def _portraits(state: State) -> Portraits | None:
+    table, totals = state.table, state.collected["totals"]
     centres = totals.inputs.values
     present = np.isfinite(centres).all(axis=1)
     if not present.any():
         return None
-    sample = outcome.collected.get("inputs", outcome.collected["sample"]).columns
+    sample = state.collected.get("inputs", state.collected["sample"]).columns
     within = deviations_within(sample.get(INPUT, sample.get("rows")), sample["labels"], centres)
-    ids, names = outcome.fitted.model.cluster_ids, list(table.names_or_numbers)
+    ids, names = state.model.cluster_ids, list(table.names_or_numbers)
     return Portraits(ids[present], totals.sizes[present], centres[present], within, names, _units(table))
 
 

@@ -1,4 +1,4 @@
-"""A job, checked against its input as far as metadata allows. No chunk of data is read."""
+"""From a job to its stages, checked against its input as far as metadata allows. No chunk is read."""
 
 import os
 from dataclasses import dataclass
@@ -14,15 +14,22 @@ from dclust.data.table import Table
 from dclust.errors import InputError
 from dclust.metrics.names import METRICS
 from dclust.service.evaluation import check_requirements, metric_names
+from dclust.service.history import is_nightly
 from dclust.service.job import Job
 from dclust.service.model import Model, load_model
 from dclust.service.output import RunStore
-from dclust.service.projection import Projection, project
+from dclust.service.pipeline.budget import Budget, budget_of
+from dclust.service.pipeline.fitting import fit_stages
+from dclust.service.pipeline.reading import read_stage
+from dclust.service.pipeline.saving import save_stage
+from dclust.service.pipeline.scoring import metrics_stage
+from dclust.service.pipeline.stage import Stage
+from dclust.service.pipeline.surveying import survey_stage
+from dclust.service.pipeline.writing import totals_bytes, write_stage
 from dclust.service.retries import retrying
 from dclust.service.steps import PlannedStep, plan_steps, use_of
 
-# The method that shows, before the fit, that a clusterer has the array.
-_METHODS = {"probabilities": "predict_proba", "log_density": "score_samples"}
+_FROM_MIXTURES = ("probabilities", "log_density")
 _FROM_FEATURES = ("distance", "distances", "silhouette")
 
 
@@ -30,18 +37,10 @@ _FROM_FEATURES = ("distance", "distances", "silhouette")
 class Plan:
     job: Job  # with its defaults filled in
     table: Table
-    steps: list[PlannedStep]
-    rivals: list[PlannedStep]
     saved_model: Model | None
-    projection: Projection
-
-    @property
-    def arrays(self) -> list[str]:
-        return list(self.job.output.arrays or ())
-
-    @property
-    def metrics(self) -> list[str]:
-        return self.job.evaluate.metrics or []
+    continues: bool  # whether the run goes on from the output's last night, if there is one
+    stages: list[Stage]
+    budget: Budget
 
 
 def make_plan(job: Job, table: Table | None = None) -> Plan:
@@ -75,7 +74,29 @@ def _plan(job: Job, table: Table | None) -> Plan:
         "output": job.output.model_copy(update={"arrays": arrays}),
     }
     job = job.model_copy(update=filled)
-    return Plan(job, table, steps, rivals, saved, project(job, table, steps, rivals, saved))
+    return _staged(job, table, steps, rivals, saved)
+
+
+def _staged(
+    job: Job, table: Table, steps: list[PlannedStep], rivals: list[PlannedStep], saved: Model | None
+) -> Plan:
+    """List the job's stages in their order, and add up what they take."""
+    transforms = [step for step in steps if not isinstance(step.estimator, Clusterer)]
+    clusterers = [*steps[len(transforms) :], *rivals]
+    continues = job.nightly is not None or is_nightly(RunStore.at(job.output.store))
+    n_clusters = len(saved.cluster_ids) if saved else clusterers[0].n_clusters if clusterers else 0
+    raw = table.blocks
+
+    fits, prepared = fit_stages(transforms, clusterers, raw, continues)
+    stages = [read_stage(saved, bool(transforms)), *fits]
+    if clusterers and (continues or "distance" not in clusterers[0].estimator.arrays):
+        stages.append(survey_stage(totals_bytes(job, raw, n_clusters), continues))
+    stages.append(write_stage(job, raw, prepared, n_clusters))
+    if job.evaluate.metrics:
+        stages.append(metrics_stage(job, prepared, n_clusters))
+    stages.append(save_stage())
+    budget = budget_of(stages, table, prepared, bool(transforms), bool(clusterers))
+    return Plan(job, table, saved, continues, stages, budget)
 
 
 def _check_output(job: Job) -> None:
@@ -87,7 +108,7 @@ def _check_output(job: Job) -> None:
         raise InputError(
             f"output.store, {output}, is a Zarr store. An output is a folder of runs; choose another."
         )
-    output.latest()
+    output.latest_id()
 
 
 def _real(location: str) -> PurePosixPath:
@@ -103,7 +124,7 @@ def _check_results(last: Estimator, arrays: list[str], metrics: list[str], n_exe
             raise InputError(
                 f"{setting} needs clusters, but the last step, {use_of(last)}, gives only embedding."
             )
-        if name in _METHODS and not hasattr(last, _METHODS[name]):
+        if name in _FROM_MIXTURES and name not in last.arrays:
             raise InputError(f'{setting} needs a mixture, use = "gmm", but the last step is {use_of(last)}.')
         if name in _FROM_FEATURES and get_tags(last).input_tags.pairwise:
             raise InputError(f"{setting} needs rows of features, but {use_of(last)} takes precomputed input.")

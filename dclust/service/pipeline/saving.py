@@ -1,32 +1,53 @@
-"""What a finished run has found, and how run.json tells it."""
+"""The last stage: completes the result, stores the model, fills in the record and checks its totals."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
-from dclust.data.table import Table
+import numpy as np
+
 from dclust.metrics.scoring import Scores
+from dclust.service.drift import drift
 from dclust.service.errors import DamagedRunError
-from dclust.service.fitting import Fitted
 from dclust.service.manifest import compare, in_words, result_files
-from dclust.service.monitor import Monitor
-from dclust.service.output import RESULT
+from dclust.service.new_rows import count_new_rows
+from dclust.service.output import MODEL, RESULT
+from dclust.service.pipeline.stage import Stage, State
+from dclust.service.retries import retrying
 from dclust.service.totals import Totals
 
 # One row in a hundred is beyond the limit in the training data itself.
 _SUSPICIOUS_SHARE = 0.1
 
 
-@dataclass(frozen=True)
-class Outcome:
-    table: Table
-    fitted: Fitted
-    collected: dict[str, Any]  # the summaries of the last pass, by the collectors' names
-    scores: list[Scores]  # of the last step and of each compared clusterer; empty without metrics
+def save_stage() -> Stage:
+    return Stage("save", _save)
 
 
-def describe(outcome: Outcome, monitor: Monitor) -> None:
-    run, model, collected = monitor.run, outcome.fitted.model, outcome.collected
-    run.n_rows, run.n_features = outcome.table.shape
+def _save(state: State) -> None:
+    monitor, run, collected = state.monitor, state.monitor.run, state.collected
+    per_cluster = []
+    if (totals := collected.get("totals")) is not None:
+        exemplars = [collected["exemplars"].positions] if "exemplars" in collected else []
+        order = np.argsort(state.model.cluster_ids)
+        per_cluster = [values[order] for values in (totals.sizes, totals.inputs.values, *exemplars)]
+        if state.is_training:
+            state.model = replace(state.model, profile=totals.profile())
+    retrying(state.writer.finish, state.table, *per_cluster)
+    state.model.save(monitor.attempt.write_once(MODEL))
+    retrying(state.table.check_unchanged)
+
+    describe(state)
+    _check_totals(state)
+    if state.previous is not None and state.matching is not None:
+        run.drift = drift(state.model, state.previous, state.matching)
+    if state.job.nightly:
+        run.n_new_rows = retrying(count_new_rows, run, monitor.previous_run(), state.table.row_dims)
+
+
+def describe(state: State) -> None:
+    """Enter the counts and the scores in the record, and warn of what they show."""
+    monitor, run, model, collected = state.monitor, state.monitor.run, state.model, state.collected
+    run.n_rows, run.n_features = state.table.shape
     run.n_valid_rows, run.n_missing_rows = collected["n_rows"], collected["written"].n_missing
     if n_outside := collected["written"].n_outside:
         monitor.warn(
@@ -47,12 +68,12 @@ def describe(outcome: Outcome, monitor: Monitor) -> None:
                 f"{share:.1%} of the rows are farther from their centre than 99% of the training rows were. "
                 "The input may be in other units, or unlike what the model was fitted on."
             )
-    _describe_scores(outcome, monitor)
+    _describe_scores(state)
 
 
-def check_totals(outcome: Outcome, monitor: Monitor) -> None:
+def _check_totals(state: State) -> None:
     """Refuse to complete a run whose counts disagree, or whose stored files are not those that it wrote."""
-    run, attempt, collected = monitor.run, monitor.attempt, outcome.collected
+    run, attempt, collected = state.monitor.run, state.monitor.attempt, state.collected
     n_valid, n_in_clusters = run.n_valid_rows or 0, sum(run.cluster_sizes.values())
     counts = {"rows": (n_valid + (run.n_missing_rows or 0), run.n_rows)}
     if "totals" in collected:
@@ -74,11 +95,11 @@ def check_totals(outcome: Outcome, monitor: Monitor) -> None:
         )
 
 
-def _describe_scores(outcome: Outcome, monitor: Monitor) -> None:
-    run, fitted = monitor.run, outcome.fitted
-    steps = [fitted.steps[-1], *fitted.rival_steps]
+def _describe_scores(state: State) -> None:
+    monitor, run = state.monitor, state.monitor.run
+    steps = [run.steps[-1], *state.rival_steps]
     rows: list[dict[str, Any]] = []
-    for step, scores in zip(steps, outcome.scores or [Scores({}, {})] * len(steps), strict=True):
+    for step, scores in zip(steps, state.scores or [Scores({}, {})] * len(steps), strict=True):
         for name, reason in scores.undefined.items():
             monitor.warn(f"{step['use']} has no {name}: {reason}")
         details = {}
@@ -90,4 +111,4 @@ def _describe_scores(outcome: Outcome, monitor: Monitor) -> None:
             | {"metrics": metrics, "metric_details": details}
         )
     run.metrics, run.metric_details = rows[0]["metrics"], rows[0]["metric_details"]
-    run.comparison = rows if fitted.rivals else []
+    run.comparison = rows if state.rivals else []

@@ -1,0 +1,33 @@
+"""The first stage: pins the input's version, and keeps its rows in memory if that pays."""
+
+from dataclasses import replace
+from functools import partial
+
+from dclust.data.usable import usable_table
+from dclust.engine.memory import keep
+from dclust.service.model import Model
+from dclust.service.new_rows import with_rows_since
+from dclust.service.pipeline.budget import fits_whole
+from dclust.service.pipeline.stage import Stage, State
+from dclust.service.retries import retrying
+from dclust.service.steps import entry_of, use_of
+
+
+def read_stage(saved: Model | None, has_transforms: bool) -> Stage:
+    return Stage("read", partial(_read, saved, has_transforms))
+
+
+def _read(saved: Model | None, has_transforms: bool, state: State) -> None:
+    run = state.monitor.run
+    table = retrying(usable_table if saved is None else saved.matched, state.table)
+    state.table = table = retrying(with_rows_since, table, state.monitor.previous_run())
+    first, *later = table.blocks.stages
+    raw = replace(table.blocks, stages=(replace(first, function=partial(retrying, first.function)), *later))
+    if saved is not None:
+        state.raw, state.prepared, state.model = raw, saved.prepared(raw), saved
+        run.steps = [entry_of(use_of(step), step) | {"seconds": 0.0} for step in saved.steps]
+        return
+    # Memory that cannot hold all of the input is better spent on the prepared rows.
+    state.raw = state.prepared = keep(raw) if not has_transforms or fits_whole(raw) else raw
+    state.model = Model(run.run_id, [], raw.n_features, table.feature_names, table.dropped_features)
+    run.steps = []

@@ -1,0 +1,103 @@
+"""A stage of a job, and the state that each stage hands to the next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from dclust.algorithms.base import Cost
+from dclust.data.arrays import rows_output
+from dclust.data.table import Table
+from dclust.data.writing import ResultWriter
+from dclust.engine.block import Block
+from dclust.engine.blocks import Blocks
+from dclust.metrics.scoring import Scores, Scoring
+from dclust.service.job import Job
+from dclust.service.last_night import LastNight
+from dclust.service.matching import Matching
+from dclust.service.model import Model
+from dclust.service.monitor import Monitor
+from dclust.service.totals import INPUT
+
+
+@dataclass(eq=False)
+class State:
+    """What a run has worked out so far. The fields are grouped by the stage that sets them."""
+
+    job: Job
+    table: Table
+    monitor: Monitor
+    # read
+    raw: Blocks = field(init=False)  # the input, kept as far as it fits
+    prepared: Blocks = field(init=False)  # the input after the transforms so far
+    model: Model = field(init=False)
+    # carry over
+    previous: Model | None = None
+    last_night: LastNight | None = None
+    warm_start: Any = None
+    # fit
+    awaits_closing: bool = False  # whether the clusterer has left its closing pass to the stage that writes
+    rivals: list[Any] = field(default_factory=list)  # the compared clusterers
+    rival_steps: list[dict[str, Any]] = field(default_factory=list)  # and their entries in run.json
+    # survey
+    matching: Matching | None = None
+    # write
+    writer: ResultWriter = field(init=False)
+    collected: dict[str, Any] = field(
+        default_factory=dict
+    )  # the pass's summaries, by their collectors' names
+    # metrics
+    scores: list[Scores] = field(default_factory=list)  # of the last step, and then of each rival
+
+    @property
+    def is_training(self) -> bool:
+        """Whether the model is fitted on these rows, and is not a saved one."""
+        return self.job.model is None
+
+    @property
+    def rival_columns(self) -> list[str]:
+        return [f"compare.{number}" for number in range(len(self.rivals))]
+
+    @property
+    def scorings(self) -> list[Scoring]:
+        """How the job's metrics score the last step and each rival."""
+        names = tuple(self.job.evaluate.metrics or ())
+        columns = ["labels", *self.rival_columns] if names else []
+        return [Scoring(names, column, self.model.metric, self.job.seed) for column in columns]
+
+    def prepared_with_input(self, raw: Blocks) -> Blocks:
+        """Return the prepared rows. Beside them is the column `INPUT`, unless they are the input itself."""
+        if not self.model.transformers:
+            return raw
+        return self.model.prepared(raw.with_column(INPUT, rows_output(raw)), self.is_training)
+
+    def labelled(self, blocks: Blocks) -> Blocks:
+        """Add a column for each rival to prepared blocks, and `labels`: positions, and not yet ids."""
+        for column, rival in zip(self.rival_columns, self.rivals, strict=True):
+            blocks = rival.labelled(blocks, training=True).then(partial(_copy_labels, column))
+        clusterer = self.model.clusterer
+        return blocks if clusterer is None else clusterer.labelled(blocks, self.is_training)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One part of a job: what it does, and what that takes at most."""
+
+    name: str
+    run: Callable[[State], None]
+    cost: Cost = field(default_factory=lambda: Cost(passes=0))
+    reads_input: bool = False  # and not the prepared rows
+    # Where a share of the variance leaves the width of its rows open: the cost if they are narrowest.
+    narrowest_cost: Cost | None = None
+
+    @property
+    def title(self) -> str:
+        return self.name.removeprefix("fit ")
+
+    @property
+    def least_cost(self) -> Cost:
+        return self.narrowest_cost or self.cost
+
+
+def _copy_labels(column: str, block: Block) -> Block:
+    return block.with_column(column, block.columns["labels"])
