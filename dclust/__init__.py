@@ -10,19 +10,19 @@ __version__ = "0.2.0"
 
 # Names load on first use, because start-up is half of a short job.
 _HOMES = {entry.class_name: entry.module for entry in ALGORITHMS.values()} | {
-    "Table": "dclust.data.table",
-    "choose_k": "dclust.algorithms.choose_k",
-    "open_table": "dclust.data.opening",
+    "Table": "dclust.data.table.table",
+    "choose_k": "dclust.algorithms.choose_k.choose_k",
+    "open_table": "dclust.data.table.opening",
     "run": "dclust.service.runner",
     "submit": "dclust.service.submission",
-    "Run": "dclust.service.record",
-    "open_result": "dclust.service.results",
-    "load_model": "dclust.service.model",
+    "Run": "dclust.service.store.record",
+    "open_result": "dclust.service.store.result_reader",
+    "load_model": "dclust.service.store.model",
     **dict.fromkeys(["status", "wait", "cancel", "logs", "runs"], "dclust.service.control"),
     **dict.fromkeys(["verify", "promote", "pin"], "dclust.service.upkeep"),
     **dict.fromkeys(
         ["ClusterError", "DamagedRunError", "OutputBusyError", "RunCancelledError", "RunTimeoutError"],
-        "dclust.service.errors",
+        "dclust.errors",
     ),
 }
 _SUBMODULES = ("metrics", "plot")

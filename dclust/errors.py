@@ -31,6 +31,42 @@ class ClusterError(RuntimeError):
     """The cluster cannot be reached, or cannot run the job."""
 
 
+class OutputBusyError(RuntimeError):
+    """Another run holds the output."""
+
+
+class RunCancelledError(RuntimeError):
+    """Somebody asked the run to stop."""
+
+
+class RunStoppedError(BaseException):
+    """The system asked the process to end. Like KeyboardInterrupt, it must not be taken for a fault."""
+
+
+class RunTimeoutError(RuntimeError):
+    """The job's `timeout` has passed."""
+
+
+class RunEndedError(RuntimeError):
+    """Somebody took this driver for dead, and ended its run."""
+
+
+class DamagedRunError(RuntimeError):
+    """A file of a run is lost, or is not as it was written."""
+
+
+class ClusterLostError(ClusterError):
+    """The scheduler went away while the job ran."""
+
+
+def explain(error: BaseException) -> str:
+    """One message for any error. dclust's own are whole sentences already."""
+    if isinstance(error, KeyboardInterrupt):
+        return "The run was interrupted."
+    is_own = type(error).__module__.startswith("dclust.") or isinstance(error, OSError)
+    return str(error) if is_own else f"{type(error).__name__}: {error}"
+
+
 def listed(names: Collection[object], most: int = 12) -> str:
     shown = ", ".join(str(name) for name, _ in zip(names, range(most), strict=False))
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown or "nothing"

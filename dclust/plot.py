@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
-from dclust.data.arrays import as_table
+from dclust.data.table.from_arrays import as_table
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
@@ -35,8 +35,8 @@ from dclust.report.sampling import RowSample, sample_of, sample_size
 from dclust.report.tables import Agreement, Portraits, cluster_name, deviations_within, loadings_table
 
 if TYPE_CHECKING:
-    from dclust.algorithms.choose_k import Choice
-    from dclust.service.record import Run
+    from dclust.algorithms.choose_k.choose_k import Choice
+    from dclust.service.store.record import Run
 
 __all__ = [
     *("centres", "colours", "comparison", "contingency", "convergence", "dendrogram", "ellipses"),
@@ -85,7 +85,7 @@ def label_map(labels: Any, *, ax: Axes | None = None) -> Axes:
     """Labels on a grid. An xarray array brings its coordinates. Of further dimensions it shows one slice."""
     import xarray
 
-    from dclust.data.opening import open_table
+    from dclust.data.table.opening import open_table
 
     if sum(size > 1 for size in np.shape(labels)) < 2:
         raise InputError(f"A map needs labels on a grid; these have shape {np.shape(labels)}.")

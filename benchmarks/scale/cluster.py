@@ -16,12 +16,12 @@ import dclust
 from benchmarks.data import mixture
 from benchmarks.scale.stores import GROUPS, mixture_store
 from benchmarks.scale.watching import seconds
-from dclust.data.arrays import as_table
+from dclust.data.table.from_arrays import as_table
 from dclust.engine.context import using
 from dclust.engine.driver import drive
 from dclust.engine.memory import keep
 from dclust.engine.passes import count_rows
-from dclust.service.cluster import local_cluster
+from dclust.service.workers.connecting import local_cluster
 
 
 def bytes_between_workers(client: Any) -> int:

@@ -18,9 +18,9 @@ from distributed import Client, LocalCluster, Worker
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
+from dclust.engine.execution.reducing import in_parts
 from dclust.engine.layout import Layout
 from dclust.engine.passes import reduce, together
-from dclust.engine.reducing import in_parts
 
 N_WORKERS, THREADS_EACH = 125, 8
 N_FEATURES, N_CLUSTERS = 64, 256

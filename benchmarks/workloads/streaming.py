@@ -51,11 +51,11 @@ def cube(as_variables, scale):
 
 
 def dclust_pass(store):
-    from dclust.algorithms.centres import assign
-    from dclust.data.arrays import as_table
-    from dclust.data.opening import open_table
+    from dclust.algorithms.centres.assignment import assign
+    from dclust.data.table.from_arrays import as_table
+    from dclust.data.table.opening import open_table
     from dclust.engine.driver import drive
-    from dclust.kernels.nearest import Centres
+    from dclust.kernels.centres.nearest import Centres
 
     blocks = as_table(open_table(store.folder.name, **store.keys)).blocks
     return drive(assign(blocks, Centres(store.centres, blocks.dtype))).weights.sum() * blocks.n_features

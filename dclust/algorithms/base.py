@@ -18,7 +18,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dclust.algorithms.parameters import check_parameters
-from dclust.data.arrays import (
+from dclust.data.table.dropped_rows import judging_losses
+from dclust.data.table.from_arrays import (
     array_table,
     as_table,
     is_in_memory,
@@ -27,14 +28,13 @@ from dclust.data.arrays import (
     unmasked,
     with_weights,
 )
-from dclust.data.losses import judging_losses
-from dclust.data.table import Table
-from dclust.data.usable import table_for_model
+from dclust.data.table.table import Table
+from dclust.data.table.usable_features import table_for_model
 from dclust.engine.block import Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.context import Reserve, using
 from dclust.engine.driver import drive
-from dclust.engine.holding import releasing
+from dclust.engine.execution.shared_values import releasing
 from dclust.engine.mapping import map_rows
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit

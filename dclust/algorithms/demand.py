@@ -9,8 +9,8 @@ from dask.utils import format_bytes
 
 from dclust.algorithms.base import Estimator
 from dclust.engine.blocks import Blocks
-from dclust.engine.builder import client_for
-from dclust.engine.context import Resources, resources
+from dclust.engine.execution.graph_builder import client_for
+from dclust.engine.resources import Resources, resources
 from dclust.errors import InputError
 
 MAX_HOURS = 2

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dclust.engine.threads import on_threads, thread_cuts
-from dclust.kernels.neighbours import search
-from dclust.kernels.panels import frame_for
-from dclust.kernels.tile import Points, pack_points
+from dclust.kernels.distance.panels import frame_for
+from dclust.kernels.distance.tile import Points, pack_points
+from dclust.kernels.neighbours.search import search
 
 
 class Neighbours(NamedTuple):

@@ -13,8 +13,8 @@ import dclust
 from dclust.cli import following, running, stores
 from dclust.cli.statuses import exit_status_of
 from dclust.cli.stderr import tolerate_broken_stderr
+from dclust.errors import RunStoppedError, explain
 from dclust.report.wording import printable
-from dclust.service.errors import RunStoppedError, explain
 
 app = typer.Typer(
     name="dclust",

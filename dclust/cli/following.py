@@ -33,7 +33,7 @@ def status(
     Example: dclust status out/scene --max-age 26h
     """
     from dclust.service import control
-    from dclust.service.output import RunStore
+    from dclust.service.store.run_store import RunStore
 
     alarm = None if max_age is None else control.alarm(output, max_age)
     try:
@@ -65,7 +65,7 @@ def wait(
     """
     from dclust.cli.progress import progress_display
     from dclust.service import control
-    from dclust.service.record import Progress
+    from dclust.service.store.record import Progress
 
     with progress_display() as display:
         for run in control.watch(output, run_id, timeout):
@@ -107,8 +107,8 @@ def runs(output: OutputStore, as_json: Json = False) -> None:
     Example: dclust runs out/scene
     """
     from dclust.service import control
-    from dclust.service.output import RunStore
-    from dclust.service.retention import pinned
+    from dclust.service.store.retention import pinned
+    from dclust.service.store.run_store import RunStore
 
     found, latest_id, pins = (
         control.runs(output),
@@ -181,7 +181,7 @@ def report(output: OutputStore, run_id: GoodRunId = None, as_json: Json = False)
 
     Example: dclust report out/scene
     """
-    from dclust.service.reporting import redraw
+    from dclust.service.pipeline.report_files import redraw
 
     location = redraw(output, run_id)
     show([json.dumps({"report": location}) if as_json else location])

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from dclust.cli.statuses import exit_status_of
+from dclust.errors import explain
 from dclust.report.wording import printable
-from dclust.service.display import Display
-from dclust.service.errors import explain
-from dclust.service.record import Progress, now
+from dclust.service.monitor.display import Display
+from dclust.service.store.record import Progress, now
 
 
 class _OfCommand(Display):

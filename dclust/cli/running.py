@@ -12,12 +12,12 @@ from typer import Argument, Exit, Option
 from dclust.cli.statuses import exit_status
 from dclust.cli.summaries import show_plan, show_run
 from dclust.cli.text import Json
-from dclust.service.errors import RunCancelledError, RunStoppedError
-from dclust.service.importing import importing
-from dclust.service.process import PRELOAD, reuse_freed_memory, start_fork_server
+from dclust.errors import RunCancelledError, RunStoppedError
+from dclust.service.workers.processes import PRELOAD, reuse_freed_memory, start_fork_server
+from dclust.service.workers.start_up import importing
 
 if TYPE_CHECKING:
-    from dclust.service.job import Job
+    from dclust.service.job.schema import Job
 
 JobFile = Annotated[str, Argument(metavar="JOB", help="A job file.")]
 Settings = Annotated[
@@ -81,7 +81,7 @@ def _start(
     job: str, settings: list[str] | None, workers: int | None = None, memory_limit: str | None = None
 ) -> "Job":
     """What comes before the slow imports, so that a bad job file is refused at once."""
-    from dclust.service.jobfile import load_job
+    from dclust.service.job.loading import load_job
 
     reuse_freed_memory()
     loaded = load_job(job, settings or ())
@@ -120,9 +120,9 @@ def plan(
     """
     loaded = _start(job, settings, workers, memory_limit)
     with importing():
-        from dclust.service.cluster import computing
-        from dclust.service.durations import parse_duration
+        from dclust.service.job.durations import parse_duration
         from dclust.service.pipeline.plan import make_plan
+        from dclust.service.workers.connecting import computing
 
     with computing(scheduler, workers, memory_limit, parse_duration(wait)):
         show_plan(make_plan(loaded), as_json)

@@ -2,11 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from dclust.errors import InputError
-from dclust.service.errors import OutputBusyError
+from dclust.errors import InputError, OutputBusyError
 
 if TYPE_CHECKING:
-    from dclust.service.record import Run
+    from dclust.service.store.record import Run
 
 DONE, FAILED, BAD_INPUT, BUSY, REJECTED = range(5)
 

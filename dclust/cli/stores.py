@@ -30,7 +30,7 @@ def example(
 
     Example: dclust example blobs blobs.zarr --rows 10000000 --features 32
     """
-    from dclust.data.examples import write_example
+    from dclust.data.output.examples import write_example
 
     n_rows, n_features, n_classes = write_example(name, store, rows, features, clusters, seed, force)
     facts = {"store": store, "n_rows": n_rows, "n_features": n_features, "n_classes": n_classes}
@@ -46,7 +46,7 @@ def inspect(
 
     Example: dclust inspect scene.zarr > scene.toml
     """
-    from dclust.data.inspecting import inspect_store
+    from dclust.data.inspecting.inspection import inspect_store
 
     found = inspect_store(store)
     facts = {"store": found.location, "arrays": found.arrays, "notes": found.notes, "job": found.job}

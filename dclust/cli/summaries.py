@@ -8,7 +8,7 @@ from dclust.report.wording import counted, format_duration, number, step_in_word
 
 if TYPE_CHECKING:
     from dclust.service.pipeline.plan import Plan
-    from dclust.service.record import Run
+    from dclust.service.store.record import Run
 
 _MOST_SIZES = 12
 _STALLED_SECONDS = 5

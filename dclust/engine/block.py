@@ -28,7 +28,7 @@ class Block:
     valid: np.ndarray | None = None  # which of the region's rows are present; None means all
     columns: dict[str, np.ndarray] = field(default_factory=dict)  # (n, ...) each: labels, truth
     n_outside: int = 0  # rows that became missing because a step is not defined for them
-    losses: np.ndarray | None = None  # what reading left out; see `dclust.data.losses`
+    losses: np.ndarray | None = None  # what reading left out; see `dclust.data.table.dropped_rows`
     # Disposable state that speeds up the next pass. Pop an entry while using it: a retry may overlap.
     cache: dict[Any, Any] = field(default_factory=dict, init=False)
 

@@ -10,7 +10,7 @@ from dask import config, is_dask_collection, optimize
 from dask._task_spec import convert_legacy_graph
 
 from dclust.engine.block import Block, Output
-from dclust.engine.holding import common_keys, literal_keys
+from dclust.engine.execution.shared_values import common_keys, literal_keys
 from dclust.engine.layout import Layout
 from dclust.engine.merging import Span
 from dclust.errors import InputError
@@ -93,7 +93,7 @@ class Blocks:
     in_memory: bool = False  # runs on this process's threads and gives NumPy output
     column_bytes: int = 0  # that a row is read with, beside its features and weight
     kept: Kept = field(default_factory=Kept)
-    within: Span | None = None  # passes visit only these blocks; see `dclust.engine.reducing.in_parts`
+    within: Span | None = None  # passes visit only these blocks; see `execution.reducing.in_parts`
     pilot: Any = None  # a sample of these very rows that an earlier pass drew; see `Estimator.pilot`
 
     @classmethod

@@ -8,11 +8,8 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
-import psutil
 from dask import config
 from dask.system import CPU_COUNT
-
-from dclust.engine.machine import allowed_memory
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -88,35 +85,9 @@ def active_client() -> "Client | None":
     return None
 
 
-@dataclass(frozen=True)
-class Resources:
-    """The processes that run tasks. Sizes are those of the smallest."""
-
-    n_processes: int
-    threads_each: int
-    memory_each: int  # bytes left for data once the interpreter is loaded
-
-    @property
-    def n_threads(self) -> int:
-        return self.n_processes * self.threads_each
-
-
 def local_threads() -> int:
     """The threads this process may use: a worker's own count, or Dask's `num_workers`, or every core."""
     if "distributed" in sys.modules:
         with suppress(ValueError):
             return int(sys.modules["distributed"].get_worker().state.nthreads)
     return int(config.get("num_workers", None) or CPU_COUNT)
-
-
-def resources(client: "Client | None") -> Resources:
-    from dclust.engine.waiting import worker_details  # which needs this module
-
-    workers = worker_details(client) if client else []
-    if not workers:
-        limit = current().memory_limit
-        free = psutil.virtual_memory().available if limit is None else limit - PROCESS_BYTES
-        return Resources(1, local_threads(), max(0, min(free, allowed_memory() - PROCESS_BYTES)))
-    limit = min(worker["memory_limit"] or psutil.virtual_memory().total // len(workers) for worker in workers)
-    threads = min(worker["nthreads"] for worker in workers)
-    return Resources(len(workers), threads, max(0, int(limit) - PROCESS_BYTES))

@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 
 from dclust.engine.block import Block, join
 from dclust.engine.blocks import Blocks
-from dclust.engine.builder import Builder, client_for
-from dclust.engine.context import current, resources
-from dclust.engine.holding import holding
-from dclust.engine.local import inline_block
-from dclust.engine.pairs import reduce_pairs
+from dclust.engine.context import current
+from dclust.engine.execution.graph_builder import Builder, client_for
+from dclust.engine.execution.pairs import reduce_pairs
+from dclust.engine.execution.reducing import reduce_now
+from dclust.engine.execution.shared_values import holding
+from dclust.engine.execution.without_graph import inline_block
 from dclust.engine.passes import Fit, Pairs, Reduce, Request, Whole
-from dclust.engine.reducing import reduce_now
+from dclust.engine.resources import resources
 from dclust.engine.threads import blas_threads
 
 T = TypeVar("T")

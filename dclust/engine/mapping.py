@@ -11,10 +11,10 @@ from dask.task_spec import Task, TaskRef
 
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks, Kept
-from dclust.engine.builder import Builder, identity
-from dclust.engine.local import inline_block, local_loaders
+from dclust.engine.execution.graph_builder import Builder, identity
+from dclust.engine.execution.reducing import reduce_now
+from dclust.engine.execution.without_graph import inline_block, local_loaders
 from dclust.engine.merging import spans
-from dclust.engine.reducing import reduce_now
 
 
 def map_rows(blocks: Blocks, output: Output) -> Any:

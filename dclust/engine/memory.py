@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from dclust.engine.blocks import Blocks, Kept
-from dclust.engine.builder import Builder, client_for
-from dclust.engine.context import PROCESS_BYTES, Reserve, Resources, current, resources
-from dclust.engine.local import is_small, local_loaders
+from dclust.engine.context import PROCESS_BYTES, Reserve, current
+from dclust.engine.execution.graph_builder import Builder, client_for
+from dclust.engine.execution.placement import start_shares
+from dclust.engine.execution.without_graph import is_small, local_loaders
 from dclust.engine.merging import Span
-from dclust.engine.shares import start_shares
+from dclust.engine.resources import Resources, resources
 from dclust.engine.threads import on_threads
-from dclust.kernels.nearest import CACHE_FEATURE_BYTES, CACHE_ROW_BYTES
+from dclust.kernels.centres.nearest import CACHE_FEATURE_BYTES, CACHE_ROW_BYTES
 
 # A running task holds stored chunks, their decoded rows, a prepared copy and its output.
 WORKING_BLOCKS = 4

@@ -10,7 +10,7 @@ import numpy as np
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
-from dclust.kernels.random import uniform_at
+from dclust.kernels.rows.random import uniform_at
 
 # Samples are gathered where the driver runs. The cap is fixed so that memory changes no result.
 MAX_SAMPLE_BYTES = 128 * 2**20

@@ -13,7 +13,7 @@ import numpy as np
 
 from dclust.engine.block import Block
 from dclust.errors import InputError
-from dclust.kernels.labels import add_cells, count_cells, expected_information
+from dclust.kernels.single_use.labels import add_cells, count_cells, expected_information
 from dclust.metrics.labels import encode, integer_range, is_dense, is_labelled, native_dtype, unite
 
 AVERAGES: dict[str, Callable[[float, float], float]] = {

@@ -10,11 +10,11 @@ from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
 from dclust.engine.threads import strips
-from dclust.kernels.cluster_sums import cluster_sums
-from dclust.kernels.direct import distances_to
-from dclust.kernels.labels import last_rows
-from dclust.kernels.norms import unit_rows
-from dclust.kernels.pairwise import squared_distances
+from dclust.kernels.centres.cluster_sums import cluster_sums
+from dclust.kernels.distance.direct import distances_to
+from dclust.kernels.distance.pairwise import squared_distances
+from dclust.kernels.rows.norms import unit_rows
+from dclust.kernels.single_use.labels import last_rows
 from dclust.metrics.labels import UndefinedScore, codes_among, encode, labelled_rows, unite
 
 # Of a table of rows by clusters or by features that is held at once.

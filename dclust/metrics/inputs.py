@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from dask import is_dask_collection
 
-from dclust.data.arrays import as_table
-from dclust.data.foreign import require_array_like
+from dclust.data.table.foreign_objects import require_array_like
+from dclust.data.table.from_arrays import as_table
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.layout import Layout
 from dclust.errors import InputError
 
 if TYPE_CHECKING:
-    from dclust.data.fields import Field
+    from dclust.data.catalogue.fields import Field
 
 
 def labelled_blocks(X: Any, labels: Any) -> Blocks:
@@ -72,7 +72,7 @@ def _from_zarr(labels: Any) -> Any:
     """Read as the rows are where that is possible: Zarr's own pipeline takes several times as long."""
     import dask.array as da
 
-    from dclust.data.opening import catalogue_of
+    from dclust.data.table.opening import catalogue_of
 
     if not hasattr(labels.store, "root"):
         return da.from_zarr(labels)

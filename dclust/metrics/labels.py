@@ -4,7 +4,7 @@ import numpy as np
 
 from dclust.engine.block import MISSING, Block
 from dclust.errors import InputError
-from dclust.kernels.labels import last_rows
+from dclust.kernels.single_use.labels import last_rows
 
 _SMALL_RANGE = 2**16
 

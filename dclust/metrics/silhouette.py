@@ -14,8 +14,8 @@ from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce
 from dclust.errors import InputError
-from dclust.kernels.norms import has_direction, unit_rows
-from dclust.kernels.pairwise import squared_distances
+from dclust.kernels.distance.pairwise import squared_distances
+from dclust.kernels.rows.norms import has_direction, unit_rows
 from dclust.metrics.dispersion import Dispersion
 from dclust.metrics.labels import codes_among, is_labelled, labelled_rows
 from dclust.metrics.silhouette_pairs import mean_distances, own_mean

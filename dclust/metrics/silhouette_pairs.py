@@ -16,10 +16,10 @@ from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, pairs
 from dclust.engine.threads import on_threads
-from dclust.kernels.pairwise import squared_distances
-from dclust.kernels.random import uniform_at
-from dclust.kernels.silhouette import Band, Sums, distance_sums, pack_band
-from dclust.kernels.silhouette_bounds import possible_neighbours, shapes_of
+from dclust.kernels.distance.pairwise import squared_distances
+from dclust.kernels.rows.random import uniform_at
+from dclust.kernels.single_use.silhouette import Band, Sums, distance_sums, pack_band
+from dclust.kernels.single_use.silhouette_bounds import possible_neighbours, shapes_of
 from dclust.metrics.dispersion import Dispersion
 from dclust.metrics.labels import codes_among, labelled_rows
 

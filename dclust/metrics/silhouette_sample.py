@@ -13,9 +13,9 @@ import numpy as np
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
-from dclust.kernels.pairwise import squared_distances
-from dclust.kernels.random import uniform_at
-from dclust.kernels.silhouette import Band
+from dclust.kernels.distance.pairwise import squared_distances
+from dclust.kernels.rows.random import uniform_at
+from dclust.kernels.single_use.silhouette import Band
 from dclust.metrics.dispersion import Dispersion
 from dclust.metrics.labels import codes_among, encode, labelled_rows, unite
 from dclust.metrics.silhouette import Silhouette, per_labelled_row, profile, silhouettes, tally

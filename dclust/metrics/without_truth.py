@@ -9,12 +9,13 @@ from numbers import Integral
 from typing import Any
 
 from dclust.engine.blocks import Blocks
-from dclust.engine.builder import client_for
-from dclust.engine.context import resources, using
+from dclust.engine.context import using
 from dclust.engine.driver import drive
+from dclust.engine.execution.graph_builder import client_for
 from dclust.engine.mapping import map_rows
 from dclust.engine.memory import keep
 from dclust.engine.passes import reduce
+from dclust.engine.resources import resources
 from dclust.errors import InputError, warn
 from dclust.metrics.inputs import labelled_blocks
 from dclust.metrics.scoring import Scoring

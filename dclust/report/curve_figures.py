@@ -16,7 +16,7 @@ from dclust.report.tables import cluster_name, largest
 from dclust.report.wording import counted, percent
 
 if TYPE_CHECKING:
-    from dclust.service.record import Run
+    from dclust.service.store.record import Run
 
 _CRITERIA = {
     "gap": "Gap statistic",

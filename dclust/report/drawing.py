@@ -27,8 +27,8 @@ from dclust.report.sketch import Sketch
 from dclust.report.wording import choice_in_words
 
 if TYPE_CHECKING:
-    from dclust.service.model import Model
-    from dclust.service.record import Run
+    from dclust.service.store.model import Model
+    from dclust.service.store.record import Run
 
 _WIDTH = 5.0  # inches, at which text is still legible on a phone
 _DPI = 180  # two dots for each of the 450 pixels that the page gives a figure

@@ -5,7 +5,7 @@ They are plain NumPy: compiling dclust's kernels, or importing scikit-learn's me
 
 import numpy as np
 
-from dclust.kernels.norms import unit_rows
+from dclust.kernels.rows.norms import unit_rows
 from dclust.metrics.silhouette import silhouettes
 from dclust.metrics.silhouette_pairs import own_mean
 

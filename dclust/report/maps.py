@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dclust.data.conventions import is_time
-from dclust.data.grid import Grid
+from dclust.data.catalogue.cf_decoding import is_time
+from dclust.data.catalogue.grid import Grid
 from dclust.engine.block import MISSING, Block
 
 _MOST_PIXELS = 512

@@ -15,8 +15,8 @@ from dclust.report.tables import Shaded, Trait, loadings_table
 from dclust.report.template import PAGE
 
 if TYPE_CHECKING:
-    from dclust.service.model import Model
-    from dclust.service.record import Run
+    from dclust.service.store.model import Model
+    from dclust.service.store.record import Run
 
 _FEW_LISTED, _MOST_LISTED = 10, 1000  # of many clusters: at first, and when the list is opened
 

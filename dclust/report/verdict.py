@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from dclust.report.wording import counted, number, percent
 
 if TYPE_CHECKING:
-    from dclust.service.record import Run
+    from dclust.service.store.record import Run
 
 Scale = Sequence[tuple[float, str, str]]  # the least value for a tone and its words, best first
 

@@ -9,19 +9,18 @@ from importlib.metadata import version
 from llvmlite.binding import get_host_cpu_name
 
 import dclust
-from dclust.errors import InputError
-from dclust.service.attempt import Attempt
-from dclust.service.errors import OutputBusyError
-from dclust.service.history import History
-from dclust.service.job import Job, digest_of
-from dclust.service.lock import Lock, lock_of
-from dclust.service.manifest import essential, find_damage, in_words
-from dclust.service.model import model_at
-from dclust.service.output import RunStore
+from dclust.errors import InputError, OutputBusyError
+from dclust.service.job.schema import Job, digest_of
 from dclust.service.pipeline.plan import Plan
-from dclust.service.record import Run
-from dclust.service.retention import clear_work, discard, is_discarded, pin_run
-from dclust.service.settling import settle
+from dclust.service.store.attempt import Attempt
+from dclust.service.store.history import History
+from dclust.service.store.lock import Lock, lock_of
+from dclust.service.store.manifest import essential, find_damage, in_words
+from dclust.service.store.model import model_at
+from dclust.service.store.record import Run
+from dclust.service.store.retention import clear_work, discard, is_discarded, pin_run
+from dclust.service.store.run_store import RunStore
+from dclust.service.store.settling import settle
 
 _PACKAGES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "xarray", "zarr")
 

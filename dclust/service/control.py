@@ -3,16 +3,16 @@
 import time
 from collections.abc import Iterator
 
-from dclust.data.storage import Location
+from dclust.data.storage.locations import Location
 from dclust.errors import InputError
 from dclust.report.wording import format_duration
-from dclust.service.durations import parse_duration
-from dclust.service.history import History, awaits_publishing, publish, stored_history
-from dclust.service.lock import lock_of
-from dclust.service.manifest import essential, find_damage, in_words
-from dclust.service.output import LOG, RunStore
-from dclust.service.record import Run, now
-from dclust.service.settling import abandoned, end_abandoned
+from dclust.service.job.durations import parse_duration
+from dclust.service.store.history import History, awaits_publishing, publish, stored_history
+from dclust.service.store.lock import lock_of
+from dclust.service.store.manifest import essential, find_damage, in_words
+from dclust.service.store.record import Run, now
+from dclust.service.store.run_store import LOG, RunStore
+from dclust.service.store.settling import abandoned, end_abandoned
 
 # Nobody holds the lock while a run waits for a thread, or while Dask restarts a driver whose worker died.
 QUEUE_SECONDS = 3600

@@ -1,7 +1,7 @@
 """Importing this makes a process ready to be a worker. `dask worker --preload` takes it."""
 
-from dclust.service.importing import importing
-from dclust.service.process import reuse_freed_memory
+from dclust.service.workers.processes import reuse_freed_memory
+from dclust.service.workers.start_up import importing
 
 reuse_freed_memory()
 with importing():
@@ -10,6 +10,6 @@ with importing():
     import zarr  # noqa: F401
 
     import dclust.service.submission  # noqa: F401
-    from dclust.kernels.random import uniform_at
+    from dclust.kernels.rows.random import uniform_at
 
     uniform_at(np.arange(1), 0)  # the first kernel to be called sets Numba up

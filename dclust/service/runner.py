@@ -9,41 +9,43 @@ from typing import TYPE_CHECKING
 
 from dask import config
 
-from dclust.data.table import Table
+from dclust.data.table.table import Table
 from dclust.engine.context import active_client, using
-from dclust.engine.holding import releasing
-from dclust.errors import InputError, warn, warnings_to
-from dclust.report.wording import format_duration
-from dclust.service.admission import admit, checkpoint_key, record_refusal
-from dclust.service.attempt import Attempt
-from dclust.service.checkpoints import Checkpoints
-from dclust.service.cluster import WAIT_SECONDS, computing
-from dclust.service.cluster_checks import check_storage
-from dclust.service.deadline import Deadline
-from dclust.service.display import Display
-from dclust.service.durations import parse_duration
-from dclust.service.errors import (
+from dclust.engine.execution.shared_values import releasing
+from dclust.errors import (
     ClusterError,
     ClusterLostError,
+    InputError,
     OutputBusyError,
     RunEndedError,
     RunStoppedError,
     RunTimeoutError,
+    warn,
+    warnings_to,
 )
-from dclust.service.evaluation import unmet_requirements
-from dclust.service.history import publish
-from dclust.service.job import Job
-from dclust.service.jobfile import JobSource, load_job
-from dclust.service.lock import lock_of
-from dclust.service.monitor import Monitor
-from dclust.service.output import RunStore
+from dclust.report.wording import format_duration
+from dclust.service.admission import admit, checkpoint_key, record_refusal
+from dclust.service.job.durations import parse_duration
+from dclust.service.job.loading import JobSource, load_job
+from dclust.service.job.requirements import unmet_requirements
+from dclust.service.job.schema import Job
+from dclust.service.job.steps import plan_steps
+from dclust.service.monitor.deadline import Deadline
+from dclust.service.monitor.display import Display
+from dclust.service.monitor.monitor import Monitor
 from dclust.service.pipeline.plan import Plan, make_plan
+from dclust.service.pipeline.report_files import Material, draw_report, prepare_report
 from dclust.service.pipeline.stage import State
-from dclust.service.process import return_freed_memory
-from dclust.service.record import Run
-from dclust.service.reporting import Material, draw_report, prepare_report
-from dclust.service.retention import discard, prune
-from dclust.service.steps import plan_steps
+from dclust.service.store.attempt import Attempt
+from dclust.service.store.checkpoints import Checkpoints
+from dclust.service.store.history import publish
+from dclust.service.store.lock import lock_of
+from dclust.service.store.record import Run
+from dclust.service.store.retention import discard, prune
+from dclust.service.store.run_store import RunStore
+from dclust.service.workers.checks import check_storage
+from dclust.service.workers.connecting import WAIT_SECONDS, computing
+from dclust.service.workers.processes import return_freed_memory
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -6,26 +6,25 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from dclust.engine.context import active_client
-from dclust.engine.waiting import ask
-from dclust.errors import ClusterError, InputChangedError, InputError
+from dclust.engine.execution.waiting import ask
+from dclust.errors import ClusterError, InputChangedError, InputError, OutputBusyError, RunEndedError
 from dclust.service.admission import admit, versions
-from dclust.service.attempt import Attempt
-from dclust.service.cluster import WAIT_SECONDS, computing, computing_from_worker
-from dclust.service.cluster_checks import check_storage
 from dclust.service.control import QUEUE_SECONDS
-from dclust.service.deadline import Deadline
-from dclust.service.display import Display
-from dclust.service.durations import parse_duration
-from dclust.service.errors import OutputBusyError, RunEndedError
-from dclust.service.history import publish
-from dclust.service.jobfile import JobSource, load_job
-from dclust.service.lock import Lock, lock_of
-from dclust.service.output import RESULT, RunStore
+from dclust.service.job.durations import parse_duration
+from dclust.service.job.loading import JobSource, load_job
+from dclust.service.monitor.deadline import Deadline
+from dclust.service.monitor.display import Display
 from dclust.service.pipeline.plan import Plan, make_plan
-from dclust.service.record import Run, now
-from dclust.service.retention import is_discarded
 from dclust.service.runner import conduct, planned
-from dclust.service.settling import end_abandoned
+from dclust.service.store.attempt import Attempt
+from dclust.service.store.history import publish
+from dclust.service.store.lock import Lock, lock_of
+from dclust.service.store.record import Run, now
+from dclust.service.store.retention import is_discarded
+from dclust.service.store.run_store import RESULT, RunStore
+from dclust.service.store.settling import end_abandoned
+from dclust.service.workers.checks import check_storage
+from dclust.service.workers.connecting import WAIT_SECONDS, computing, computing_from_worker
 
 if TYPE_CHECKING:
     from distributed import Client

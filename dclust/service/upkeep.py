@@ -1,14 +1,14 @@
 """Looking after the runs that an output holds: verifying, promoting and pinning them."""
 
-from dclust.data.storage import Location
+from dclust.data.storage.locations import Location
 from dclust.errors import InputError
-from dclust.service.history import History, stored_history, update_history
-from dclust.service.lock import lock_of
-from dclust.service.manifest import essential, find_damage, require_whole
-from dclust.service.output import LATEST, RunStore, complete_run
-from dclust.service.record import Run
-from dclust.service.retention import is_discarded, pin_run, unpin_run
-from dclust.service.settling import settle
+from dclust.service.store.history import History, stored_history, update_history
+from dclust.service.store.lock import lock_of
+from dclust.service.store.manifest import essential, find_damage, require_whole
+from dclust.service.store.record import Run
+from dclust.service.store.retention import is_discarded, pin_run, unpin_run
+from dclust.service.store.run_store import LATEST, RunStore, complete_run
+from dclust.service.store.settling import settle
 
 
 def verify(output: Location, run_id: str | None = None) -> list[str]:

@@ -12,8 +12,8 @@ from sklearn.neighbors import kneighbors_graph
 
 import dclust
 from dclust import DBSCAN, DclustWarning, InputError
-from dclust.algorithms.affine import fit_together
-from dclust.data.arrays import as_table
+from dclust.algorithms.preprocessing.affine import fit_together
+from dclust.data.table.from_arrays import as_table
 from dclust.engine.driver import drive
 from dclust.metrics import silhouette_score
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from dclust import cli
-from dclust.service.folder import folder_at
-from dclust.service.lock import lock_of
+from dclust.data.storage.folder import folder_at
+from dclust.service.store.lock import lock_of
 
 JOBS = Path(__file__).parents[2] / "jobs"
 
@@ -28,7 +28,7 @@ def dclust(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(cli, "gc", Unchanged())
-    monkeypatch.setattr("dclust.service.importing.gc", Unchanged())
+    monkeypatch.setattr("dclust.service.workers.start_up.gc", Unchanged())
     monkeypatch.setattr("dclust.cli.running.start_fork_server", Unchanged())
     monkeypatch.setattr(signal, "signal", Unchanged())
     monkeypatch.setattr("sys.unraisablehook", sys.unraisablehook)

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 import zarr
 
-from dclust.data.arrays import rows_array
+from dclust.data.table.from_arrays import rows_array
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 import dclust
 from dclust.cli import app
-from dclust.data.storage import zarr_store
-from dclust.data.writing import ResultWriter
+from dclust.data.output.result_writer import ResultWriter
+from dclust.data.storage.locations import zarr_store
 
 ROOT = Path(__file__).parents[2]
 ROWS = np.random.default_rng(0).normal(5, 1, (200, 3))

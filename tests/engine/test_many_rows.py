@@ -6,17 +6,17 @@ import zarr
 from sklearn.metrics import calinski_harabasz_score
 
 import dclust
-from dclust.data.table import Table
-from dclust.data.writing import ResultWriter
+from dclust.data.output.result_writer import ResultWriter
+from dclust.data.storage.folder import folder_at
+from dclust.data.table.table import Table
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.layout import Layout
 from dclust.engine.merging import merge
 from dclust.engine.sampling import sample_block
 from dclust.metrics.scoring import Scoring
-from dclust.service.folder import folder_at
-from dclust.service.manifest import WriteOnce
-from dclust.service.totals import exemplars_of, totals_of
+from dclust.service.cluster_totals import exemplars_of, totals_of
+from dclust.service.store.manifest import WriteOnce
 
 BLOCK_ROWS, DOUBLINGS = 6000, 20
 LAYOUT = Layout((BLOCK_ROWS << DOUBLINGS,), (BLOCK_ROWS,))

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dclust
-from dclust.data.arrays import as_table
-from dclust.data.table import Table
+from dclust.data.table.from_arrays import as_table
+from dclust.data.table.table import Table
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.context import PROCESS_BYTES, Observer, using

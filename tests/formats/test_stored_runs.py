@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dclust
-from dclust.service.reporting import redraw
+from dclust.service.pipeline.report_files import redraw
 
 ARCHIVES = sorted(Path(__file__).parent.glob("version_*.tar.xz"))
 WITH_CENTRES = ["kmeans", "cosine", "range", "minibatch_kmeans", "isodata", "gmm", "gmm_diag", "som"]

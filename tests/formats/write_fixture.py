@@ -18,7 +18,7 @@ import numpy as np
 import xarray as xr
 
 import dclust
-from dclust.service.display import Display
+from dclust.service.monitor.display import Display
 
 FOLDER = Path("/tmp/dclust-fixture")  # records hold absolute paths, so the place is a neutral one
 CENTRES = np.array([[10, 10, 10], [30, 10, 30], [10, 30, 30], [60, 50, 50]])

@@ -8,11 +8,12 @@ import os
 import time
 from pathlib import Path
 
-from dclust.data.writing import ResultWriter
+from dclust.data.output.result_writer import ResultWriter
 from dclust.engine import layout
-from dclust.service import monitor, submission  # noqa: F401 - a worker is ready once it has registered
-from dclust.service.model import Model
-from dclust.service.output import RunStore
+from dclust.service import submission  # noqa: F401 - a worker is ready once it has registered
+from dclust.service.monitor import monitor
+from dclust.service.store.model import Model
+from dclust.service.store.run_store import RunStore
 
 layout.MAX_BLOCK_BYTES = 2**13
 monitor.TICK_SECONDS = 0.05

@@ -10,12 +10,13 @@ from typer.testing import CliRunner
 
 import dclust
 from dclust.cli import app
-from dclust.service import attempt, control, record, submission
+from dclust.service import control, submission
 from dclust.service.admission import admit
-from dclust.service.jobfile import load_job
-from dclust.service.lock import lock_of
-from dclust.service.output import RunStore
+from dclust.service.job.loading import load_job
 from dclust.service.pipeline.plan import make_plan
+from dclust.service.store import attempt, record
+from dclust.service.store.lock import lock_of
+from dclust.service.store.run_store import RunStore
 
 
 @pytest.fixture

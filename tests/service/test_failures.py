@@ -18,11 +18,11 @@ from dask import config
 from numpy.testing import assert_array_equal
 
 import dclust
+from dclust.data.storage.folder import folder_at
 from dclust.engine import layout
 from dclust.service import control
-from dclust.service.cluster_checks import check_cluster
-from dclust.service.folder import folder_at
-from dclust.service.lock import lock_of
+from dclust.service.store.lock import lock_of
+from dclust.service.workers.checks import check_cluster
 
 GATE = Path(__file__).with_name("gate.py")
 JOB = """

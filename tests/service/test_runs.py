@@ -11,9 +11,9 @@ from sklearn.datasets import load_digits
 
 import dclust
 from dclust.engine import layout
-from dclust.service.cluster import local_cluster
-from dclust.service.cluster_checks import check_storage
-from dclust.service.display import Display
+from dclust.service.monitor.display import Display
+from dclust.service.workers.checks import check_storage
+from dclust.service.workers.connecting import local_cluster
 
 KMEANS = {"use": "kmeans", "n_clusters": 3}
 

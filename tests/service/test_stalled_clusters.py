@@ -13,18 +13,19 @@ import pytest
 from distributed import Client
 
 import dclust
-from dclust.engine import waiting
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
-from dclust.engine.builder import KEY_MARK
-from dclust.engine.context import Observer, active_client, resources, using
+from dclust.engine.context import Observer, active_client, using
 from dclust.engine.driver import drive
+from dclust.engine.execution import waiting
+from dclust.engine.execution.graph_builder import KEY_MARK
+from dclust.engine.execution.unpinning import Unpinning
 from dclust.engine.layout import Layout
 from dclust.engine.memory import keep_leading
 from dclust.engine.passes import count_rows, reduce
-from dclust.engine.unpinning import Unpinning
-from dclust.service.cluster import computing, local_cluster
-from dclust.service.display import Display
+from dclust.engine.resources import resources
+from dclust.service.monitor.display import Display
+from dclust.service.workers.connecting import computing, local_cluster
 
 LOOPBACK = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"
 
@@ -143,7 +144,9 @@ def test_a_worker_of_a_release_that_cannot_check_does_no_work(remote, blocks):
     def process(block):
         return [os.getpid()]
 
-    old = remote.add_worker("--preload", "import sys; sys.modules['dclust.engine.releases'] = None")
+    old = remote.add_worker(
+        "--preload", "import sys; sys.modules['dclust.engine.execution.release_check'] = None"
+    )
     with using(client=remote.client):
         processes = drive(reduce(blocks, process))
     assert len(processes) == 4

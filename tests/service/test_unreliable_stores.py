@@ -16,11 +16,11 @@ from numpy.testing import assert_array_equal
 
 import dclust
 from dclust.cli.statuses import FAILED, exit_status_of
-from dclust.data.examples import write_example
-from dclust.data.objects import objects_at
-from dclust.data.storage import object_store
-from dclust.service import retries
-from dclust.service.jobfile import load_job
+from dclust.data.output.examples import write_example
+from dclust.data.storage import retries
+from dclust.data.storage.locations import object_store
+from dclust.data.storage.objects import objects_at
+from dclust.service.job.loading import load_job
 from dclust.service.pipeline.plan import make_plan
 
 

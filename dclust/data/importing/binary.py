@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from dclust.data.conventions import working_dtype
-from dclust.data.creating import Batch
+from dclust.data.catalogue.cf_decoding import working_dtype
 from dclust.data.importing.features import Serial, not_features
 from dclust.data.importing.source import Options, Source, array_names
+from dclust.data.output.new_stores import Batch
 from dclust.engine.block import MISSING
 from dclust.errors import InputError
 

@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, csv
 
-from dclust.data.creating import Batch
 from dclust.data.importing.dialect import ANY_NUMBER, BLANKS, PLAIN_NUMBER, SPACES, Dialect, unpadded
 from dclust.data.importing.features import Serial
 from dclust.data.importing.source import Options
+from dclust.data.output.new_stores import Batch
 from dclust.engine.block import MISSING
 from dclust.errors import InputError
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from dclust.data.creating import check_target, write_store
 from dclust.data.importing.binary import npy_source, parquet_source
 from dclust.data.importing.source import Options, Source
 from dclust.data.importing.text import csv_source
-from dclust.data.storage import Location, is_url, resolve
+from dclust.data.output.new_stores import check_target, write_store
+from dclust.data.storage.locations import Location, is_url, resolve
 from dclust.errors import InputError
 
 _READERS = {".npy": npy_source, ".parquet": parquet_source, ".pq": parquet_source}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 
-from dclust.data.creating import Batch
+from dclust.data.output.new_stores import Batch
 from dclust.errors import InputError, listed
 
 _LONGEST_NAME = 60

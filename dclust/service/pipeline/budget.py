@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from dask.utils import format_bytes
 
 from dclust.algorithms.base import Cost
-from dclust.data.table import Table
+from dclust.data.table.table import Table
 from dclust.engine.blocks import Blocks, Kept
-from dclust.engine.builder import client_for
-from dclust.engine.context import PROCESS_BYTES, Reserve, Resources, resources, using
+from dclust.engine.context import PROCESS_BYTES, Reserve, using
+from dclust.engine.execution.graph_builder import client_for
 from dclust.engine.memory import WORKING_BLOCKS, blocks_that_fit, kept_block_bytes
+from dclust.engine.resources import Resources, resources
 from dclust.errors import InputError
-from dclust.kernels.nearest import CACHE_ROW_BYTES, WIDE_CACHE_FEATURES
+from dclust.kernels.centres.nearest import CACHE_ROW_BYTES, WIDE_CACHE_FEATURES
 from dclust.service.pipeline.stage import Stage
 
 # As measured. Budgets allow for more, since compiling and further libraries may add to it.

@@ -6,21 +6,21 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dclust.algorithms.affine import Affine, fit_together, n_sharing
 from dclust.algorithms.base import Cost, Estimator
-from dclust.algorithms.centres import metric_of
-from dclust.data.arrays import rows_output
+from dclust.algorithms.centres.assignment import metric_of
+from dclust.algorithms.preprocessing.affine import Affine, fit_together, n_sharing
+from dclust.data.storage.retries import retrying
+from dclust.data.table.from_arrays import rows_output
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
 from dclust.engine.mapping import map_rows
 from dclust.engine.memory import keep
 from dclust.engine.passes import together, until_closing
 from dclust.errors import InputError
-from dclust.service.last_night import LastNight
-from dclust.service.model import model_at
+from dclust.service.job.steps import PlannedStep, entry_of
+from dclust.service.nightly.last_night import LastNight
 from dclust.service.pipeline.stage import Stage, State
-from dclust.service.retries import retrying
-from dclust.service.steps import PlannedStep, entry_of
+from dclust.service.store.model import model_at
 
 
 class Shape(NamedTuple):

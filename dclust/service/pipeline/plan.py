@@ -7,17 +7,16 @@ from pathlib import PurePosixPath
 from sklearn.utils import get_tags
 
 from dclust.algorithms.base import Clusterer, Estimator
-from dclust.data.objects import MARKERS
-from dclust.data.opening import table_from_spec
-from dclust.data.storage import check_writable, is_url
-from dclust.data.table import Table
+from dclust.data.storage.locations import check_writable, is_url
+from dclust.data.storage.objects import MARKERS
+from dclust.data.storage.retries import retrying
+from dclust.data.table.opening import table_from_spec
+from dclust.data.table.table import Table
 from dclust.errors import InputError
 from dclust.metrics.names import METRICS
-from dclust.service.evaluation import check_requirements, metric_names
-from dclust.service.history import is_nightly
-from dclust.service.job import Job
-from dclust.service.model import Model, load_model
-from dclust.service.output import RunStore
+from dclust.service.job.requirements import check_requirements, metric_names
+from dclust.service.job.schema import Job
+from dclust.service.job.steps import PlannedStep, plan_steps, use_of
 from dclust.service.pipeline.budget import Budget, budget_of
 from dclust.service.pipeline.fitting import fit_stages
 from dclust.service.pipeline.reading import read_stage
@@ -26,8 +25,9 @@ from dclust.service.pipeline.scoring import metrics_stage
 from dclust.service.pipeline.stage import Stage
 from dclust.service.pipeline.surveying import survey_stage
 from dclust.service.pipeline.writing import totals_bytes, write_stage
-from dclust.service.retries import retrying
-from dclust.service.steps import PlannedStep, plan_steps, use_of
+from dclust.service.store.history import is_nightly
+from dclust.service.store.model import Model, load_model
+from dclust.service.store.run_store import RunStore
 
 _FROM_MIXTURES = ("probabilities", "log_density")
 _FROM_FEATURES = ("distance", "distances", "silhouette")

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from functools import partial
 
-from dclust.data.usable import usable_table
+from dclust.data.storage.retries import retrying
+from dclust.data.table.usable_features import usable_table
 from dclust.engine.memory import keep
-from dclust.service.model import Model
-from dclust.service.new_rows import with_rows_since
+from dclust.service.job.steps import entry_of, use_of
+from dclust.service.nightly.new_rows import with_rows_since
 from dclust.service.pipeline.budget import fits_whole
 from dclust.service.pipeline.stage import Stage, State
-from dclust.service.retries import retrying
-from dclust.service.steps import entry_of, use_of
+from dclust.service.store.model import Model
 
 
 def read_stage(saved: Model | None, has_transforms: bool) -> Stage:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from dclust.data.table import Table
-from dclust.data.writing import NO_EXEMPLAR
+from dclust.data.output.result_writer import NO_EXEMPLAR
+from dclust.data.table.table import Table
 from dclust.engine.block import MISSING, NOISE
-from dclust.kernels.norms import unit_rows
+from dclust.kernels.rows.norms import unit_rows
 from dclust.metrics.contingency import contingency_of
 from dclust.metrics.names import METRICS
 from dclust.report.cloud import Cloud
@@ -19,10 +19,10 @@ from dclust.report.sampling import sample_of, sample_size
 from dclust.report.sketch import Sketch
 from dclust.report.tables import Agreement, Portraits, deviations_within, largest
 from dclust.report.wording import class_name
-from dclust.service.model import Model
+from dclust.service.cluster_totals import INPUT
+from dclust.service.job.steps import use_of
 from dclust.service.pipeline.stage import State
-from dclust.service.steps import use_of
-from dclust.service.totals import INPUT
+from dclust.service.store.model import Model
 
 _FEW_ROWS = 100
 _MOST_PICTURES, _PICTURE_SIDE = 16, 64

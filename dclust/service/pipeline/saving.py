@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from dclust.data.storage.retries import retrying
+from dclust.errors import DamagedRunError
 from dclust.metrics.scoring import Scores
-from dclust.service.drift import drift
-from dclust.service.errors import DamagedRunError
-from dclust.service.manifest import compare, in_words, result_files
-from dclust.service.new_rows import count_new_rows
-from dclust.service.output import MODEL, RESULT
+from dclust.service.cluster_totals import Totals
+from dclust.service.nightly.drift import drift
+from dclust.service.nightly.new_rows import count_new_rows
 from dclust.service.pipeline.stage import Stage, State
-from dclust.service.retries import retrying
-from dclust.service.totals import Totals
+from dclust.service.store.manifest import compare, in_words, result_files
+from dclust.service.store.run_store import MODEL, RESULT
 
 # One row in a hundred is beyond the limit in the training data itself.
 _SUSPICIOUS_SHARE = 0.1

@@ -9,7 +9,7 @@ from dclust.engine.driver import drive
 from dclust.engine.memory import keep
 from dclust.engine.passes import together
 from dclust.metrics.scoring import Scoring
-from dclust.service.job import Job
+from dclust.service.job.schema import Job
 from dclust.service.pipeline.stage import Stage, State
 from dclust.service.pipeline.writing import metrics_reserve, write_and_collect
 

@@ -6,18 +6,18 @@ from functools import partial
 from typing import Any
 
 from dclust.algorithms.base import Cost
-from dclust.data.arrays import rows_output
-from dclust.data.table import Table
-from dclust.data.writing import ResultWriter
+from dclust.data.output.result_writer import ResultWriter
+from dclust.data.table.from_arrays import rows_output
+from dclust.data.table.table import Table
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks
 from dclust.metrics.scoring import Scores, Scoring
-from dclust.service.job import Job
-from dclust.service.last_night import LastNight
-from dclust.service.matching import Matching
-from dclust.service.model import Model
-from dclust.service.monitor import Monitor
-from dclust.service.totals import INPUT
+from dclust.service.cluster_totals import INPUT
+from dclust.service.job.schema import Job
+from dclust.service.monitor.monitor import Monitor
+from dclust.service.nightly.id_matching import Matching
+from dclust.service.nightly.last_night import LastNight
+from dclust.service.store.model import Model
 
 
 @dataclass(eq=False)

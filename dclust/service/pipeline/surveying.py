@@ -9,9 +9,9 @@ import numpy as np
 from dclust.algorithms.base import Cost
 from dclust.engine.driver import drive
 from dclust.engine.passes import reduce, together
-from dclust.service.matching import Matching, assign_ids, match_clusters, overlap_of
+from dclust.service.cluster_totals import means_of
+from dclust.service.nightly.id_matching import Matching, assign_ids, match_clusters, overlap_of
 from dclust.service.pipeline.stage import Stage, State
-from dclust.service.totals import means_of
 
 
 def survey_stage(totals_bytes: int, continues: bool) -> Stage:

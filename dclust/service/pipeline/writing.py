@@ -9,27 +9,27 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from dclust.algorithms.base import Cost
-from dclust.data.arrays import rows_output
-from dclust.data.losses import judge_losses
-from dclust.data.writing import ResultWriter
+from dclust.data.output.result_writer import ResultWriter
+from dclust.data.storage.retries import retrying
+from dclust.data.table.dropped_rows import judge_losses
+from dclust.data.table.from_arrays import rows_output
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.context import Reserve
 from dclust.engine.driver import drive
+from dclust.engine.execution.reducing import in_parts
 from dclust.engine.merging import Span, fold, push
 from dclust.engine.passes import Fit, Rider, reduce
-from dclust.engine.reducing import in_parts
 from dclust.errors import NO_ROWS, InputError
 from dclust.metrics.scoring import Scoring
-from dclust.service.job import Job
-from dclust.service.manifest import Entry, WriteOnce
-from dclust.service.model import Model
-from dclust.service.output import RESULT
+from dclust.service.cluster_totals import count_outliers, exemplars_of, totals_of
+from dclust.service.job.schema import Job
+from dclust.service.job.steps import entry_of
 from dclust.service.pipeline.report_data import report_collectors
 from dclust.service.pipeline.stage import Stage, State
-from dclust.service.retries import retrying
-from dclust.service.steps import entry_of
-from dclust.service.totals import count_outliers, exemplars_of, totals_of
+from dclust.service.store.manifest import Entry, WriteOnce
+from dclust.service.store.model import Model
+from dclust.service.store.run_store import RESULT
 
 Collectors = dict[str, Callable[[Block], Any]]
 

@@ -1,0 +1,1 @@
+"""What the models made of centres share: assignment, Lloyd's iteration, sampling and starts."""

@@ -1,0 +1,46 @@
+"""The base of the clusterers whose model is a set of centres, each row belonging to the nearest."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from dclust.algorithms.base import Clusterer, TransformsFloats
+from dclust.algorithms.centres.assignment import centre_outputs
+from dclust.algorithms.centres.warm_start import Earlier, EarlierCentres
+from dclust.algorithms.parameters import given_array
+from dclust.engine.block import Output
+from dclust.engine.passes import Fit
+
+
+class CentreModel(TransformsFloats, Clusterer):
+    arrays = frozenset({"labels", "distance", "distances"})
+    weighing_passes = 1
+    cluster_centers_: np.ndarray
+    _earlier: EarlierCentres | None = None
+
+    def going_on_from(self, earlier: Earlier) -> Fit[Self]:
+        """Return an unfitted copy that leaves the earlier centres only for a clear gain."""
+        return self.starting_from(*(yield from earlier.centres()))
+
+    def starting_from(self, centres: np.ndarray, sizes: np.ndarray) -> Self:
+        """Return an unfitted copy that goes on from these centres, however many they are."""
+        successor = clone(self)
+        successor._earlier = EarlierCentres(centres, sizes) if sizes.any() else None
+        return successor
+
+    def outputs(self, dtype: np.dtype) -> dict[str, Output]:
+        return centre_outputs(self.cluster_centers_, dtype)
+
+    def transform(self, X: Any) -> Any:
+        """Each row's distance to every centre."""
+        return self._apply("distances", X)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_clusters_
+
+
+def given_centres(init: Any, n_clusters: int, n_features: int) -> np.ndarray:
+    """The user's starting centres, checked, in float64."""
+    return given_array("init", init, (n_clusters, n_features), "(n_clusters, features)")

@@ -1,0 +1,1 @@
+"""K-means, mini-batch k-means and ISODATA."""

@@ -1,0 +1,84 @@
+"""Going on from an earlier mixture, though the transforms before it have been fitted again."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dclust.algorithms.mixture.components import CovarianceType, Mixture, per_row
+from dclust.algorithms.mixture.em import (
+    RUN_RESPONSIBILITIES,
+    Estimate,
+    Floor,
+    Run,
+    Statistics,
+    add_members,
+    maximisation,
+    no_statistics,
+)
+from dclust.algorithms.mixture.search import chance_gain
+from dclust.engine.block import Block
+from dclust.engine.blocks import Blocks
+from dclust.engine.passes import Fit, reduce
+from dclust.engine.sampling import Sample
+from dclust.kernels.single_use.gaussians import NEGLIGIBLE
+
+# In mean log-likelihood. Among overlapping groups, a fresh start often gains some hundredths by luck.
+_CLEAR_GAIN = 0.05
+# The same, over the rows of one component. Cutting overlapping groups in another way gains less.
+_NEW_GROUP_GAIN = 1
+
+
+class Carried(NamedTuple):
+    """Tonight's rows, summed as the earlier mixture shares them out."""
+
+    statistics: Statistics
+    centres: np.ndarray
+
+    def estimate(self, kind: CovarianceType, floor: Floor) -> Estimate | None:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return maximisation(kind, self.statistics, self.centres, floor)
+
+
+def carried_over(earlier: Mixture, blocks: Blocks, column: str, kind: CovarianceType) -> Fit[Carried | None]:
+    """An expectation step in the earlier space, which `column` holds, with its sums taken in this one."""
+    total, n_rows = (yield from reduce(blocks, _row_sum)) or (0, 0)
+    if not n_rows:
+        return None
+    centres = np.tile(total / n_rows, (len(earlier.means), 1))
+    statistics = yield from reduce(blocks, partial(_shared_as_before, earlier, column, kind, centres))
+    return Carried(statistics, centres) if statistics.counts.all() else None
+
+
+def is_clearly_better(fresh: Run, earlier: Run, sample: Sample, n_rows: int) -> bool:
+    """Whether a fresh fit is worth a change of clusters: it is much likelier, or has found a new group."""
+    new, old = fresh.estimate.mixture, earlier.estimate.mixture
+    gain = fresh.lower_bound - earlier.lower_bound - chance_gain(new, n_rows)
+    if not gain > 0:
+        return False
+    float64, rows, weights = np.dtype(np.float64), sample.rows, sample.weights
+    labels = per_row("labels", new, new.packed(float64), rows)
+    now, before = (per_row("log_density", each, each.packed(float64), rows) for each in (new, old))
+    excesses = np.bincount(labels, weights * (now - before - _NEW_GROUP_GAIN))
+    return bool(gain > _CLEAR_GAIN or excesses.max() > 0)
+
+
+def _row_sum(block: Block) -> tuple[np.ndarray, int]:
+    return block.rows.sum(axis=0, dtype=np.float64), len(block)
+
+
+def _shared_as_before(
+    earlier: Mixture, column: str, kind: CovarianceType, centres: np.ndarray, block: Block
+) -> Statistics:
+    before, statistics = block.columns[column], no_statistics(kind, *centres.shape)
+    model = earlier.packed(earlier.arithmetic(before.dtype))
+    placed, step = np.flatnonzero(np.isfinite(before[:, 0])), max(256, RUN_RESPONSIBILITIES // len(centres))
+    for start in range(0, len(placed), step):
+        run = placed[start : start + step]
+        shares = per_row("probabilities", earlier, model, before[run]).T.astype(np.float64)
+        weights = np.ones(len(run)) if block.weights is None else block.weights[run]
+        chosen = zip(map(np.flatnonzero, shares > NEGLIGIBLE), shares, strict=True)
+        add_members(
+            statistics, centres, ((block.rows[run[at]], share[at] * weights[at]) for at, share in chosen)
+        )
+    return statistics

@@ -1,0 +1,1 @@
+"""Transforms of single features or rows: scaling, clipping, logarithms and normalising."""

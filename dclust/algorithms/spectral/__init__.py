@@ -1,0 +1,1 @@
+"""Spectral clustering and kernel k-means."""

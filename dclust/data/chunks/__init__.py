@@ -1,0 +1,1 @@
+"""One stored array, read and decoded chunk by chunk."""

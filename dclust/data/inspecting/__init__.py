@@ -1,0 +1,1 @@
+"""`dclust inspect`: what a store holds, and a job to start from."""

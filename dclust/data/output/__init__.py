@@ -1,0 +1,1 @@
+"""Writing Zarr: results, and new stores."""

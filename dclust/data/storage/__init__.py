@@ -1,0 +1,1 @@
+"""Paths and URLs, and the objects that lie under them."""

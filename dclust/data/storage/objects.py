@@ -1,0 +1,245 @@
+"""The stored objects of a directory, a zip file or an object store, each with a stamp of its version.
+
+Reads are synchronous, so that a task fetches and decodes on its own thread.
+"""
+
+import errno
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dclust.data.storage.locations import AccessRefusedError, explained, is_url, is_web, object_store
+from dclust.errors import InputChangedError, InputError
+
+T = TypeVar("T")
+
+ABSENT = 0  # the stamp of no object
+_CONCURRENT_REQUESTS = 16
+# For a small part of a large array, asking after each chunk beats listing them all.
+_LISTED_PER_REQUEST = 50
+_LASTING = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
+MARKERS = ("zarr.json", ".zarray", ".zgroup")
+
+
+def _stamp(size: int, version: Any) -> int:
+    return zlib.crc32(f"{size} {version}".encode()) or 1
+
+
+@dataclass(frozen=True)
+class Objects:
+    location: str
+
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
+        """Bytes and their stamp, or None and `ABSENT`. A negative start counts from the end."""
+        raise NotImplementedError
+
+    def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
+        """The stamps of some objects under one folder."""
+        raise NotImplementedError
+
+    def folders(self, folder: str) -> list[str] | None:
+        """The names of the folders in one, or None where nothing can be listed."""
+        raise NotImplementedError
+
+    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+        """Apply a function that reads, several at a time where that hides latency."""
+        return map(function, items)
+
+
+def objects_at(location: str) -> Objects:
+    if is_url(location):
+        if location.endswith(".zip"):
+            raise InputError(f"{location} is a remote zip file. Download it, or unpack it where it is.")
+        return (_Web if is_web(location) else _Bucket)(location)
+    try:
+        if Path(location).is_dir():
+            return _Directory(location)
+    except OSError as error:
+        raise _as_bad_input(error) from None
+    if not Path(location).exists():
+        raise InputError(f"The store {location} does not exist.")
+    if not zipfile.is_zipfile(location):
+        raise InputError(
+            f"{location} is a file, and not a complete zip of a Zarr store. "
+            "`dclust import` converts CSV, Parquet and .npy files."
+        )
+    return _Zip(location)
+
+
+def _as_bad_input(error: OSError) -> Exception:
+    """Return an `InputError` for what no retry can mend, and else the error itself."""
+    is_lasting = error.errno in _LASTING
+    return InputError(f"Cannot read {error.filename}: {error.strerror}.") if is_lasting else error
+
+
+class _Directory(Objects):
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
+        try:
+            with open(f"{self.location}/{key}", "rb") as file:  # noqa: PTH123 - pathlib doubles a small read
+                status = os.fstat(file.fileno())
+                start, stop, _ = slice(start, stop).indices(status.st_size)
+                file.seek(start)
+                data = np.empty(max(0, stop - start), np.uint8)  # on huge pages, unlike `bytes`
+                return data.data[: file.readinto(data.data)], _stamp(status.st_size, status.st_mtime_ns)
+        except (FileNotFoundError, NotADirectoryError):
+            return None, ABSENT
+        except OSError as error:
+            raise _as_bad_input(error) from None
+
+    def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
+        for key in keys:
+            try:
+                status = os.stat(f"{self.location}/{key}")  # noqa: PTH116
+                yield _stamp(status.st_size, status.st_mtime_ns)
+            except (FileNotFoundError, NotADirectoryError):
+                yield ABSENT
+
+    def folders(self, folder: str) -> list[str]:
+        return sorted(path.name for path in Path(self.location, folder).iterdir() if path.is_dir())
+
+
+class _Zip(Objects):
+    def _archive(self) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
+        try:
+            status = Path(self.location).stat()
+            return _open_zip(self.location, status.st_size, status.st_mtime_ns, os.getpid())
+        except (FileNotFoundError, zipfile.BadZipFile) as error:
+            raise InputChangedError(f"The input changed: {self.location} no longer opens. {error}") from None
+
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
+        archive, entries = self._archive()
+        if (entry := entries.get(key)) is None:
+            return None, ABSENT
+        start, stop, _ = slice(start, stop).indices(entry.file_size)
+        try:
+            with archive.open(entry) as file:
+                file.seek(start)
+                return file.read(max(0, stop - start)), _stamp(entry.file_size, entry.CRC)
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise InputError(f"Cannot read {key} in {self.location}: {error}") from None
+
+    def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
+        found = map(self._archive()[1].get, keys)
+        return (ABSENT if entry is None else _stamp(entry.file_size, entry.CRC) for entry in found)
+
+    def folders(self, folder: str) -> list[str]:
+        prefix = f"{folder}/".lstrip("/")
+        inside = (key.removeprefix(prefix) for key in self._archive()[1] if key.startswith(prefix))
+        return sorted({key.partition("/")[0] for key in inside if "/" in key})
+
+
+@lru_cache(8)
+def _open_zip(path: str, *version: int) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
+    archive = zipfile.ZipFile(path)
+    # Zipping a store's folder, not its contents, puts the root one level down.
+    roots = [name[: name.rfind("/") + 1] for name in archive.namelist() if Path(name).name in MARKERS]
+    root = min(roots, key=len, default="")
+    # Zarr rewrites an entry by adding another of the same name, so the last one wins.
+    return archive, {entry.filename.removeprefix(root): entry for entry in archive.infolist()}
+
+
+def _remote_stamp(meta: Any) -> int:
+    # Servers quote the tag in some answers and not in others.
+    return _stamp(meta["size"], (meta["e_tag"] or "").strip('"') or int(meta["last_modified"].timestamp()))
+
+
+class _Bucket(Objects):
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
+        store = object_store(self.location)
+        with explained(self.location):
+            try:
+                options = {}
+                if start < 0:  # Azure has no requests for a suffix
+                    stop = store.head(key)["size"]
+                    start = max(0, stop + start)
+                if stop is not None:
+                    if start >= stop:
+                        return b"", _remote_stamp(store.head(key))
+                    options["range"] = (start, stop)
+                answer = store.get(key, options=options)
+                stamp = _remote_stamp(answer.meta)
+                return memoryview(answer.bytes()), stamp
+            except FileNotFoundError:
+                return None, ABSENT
+
+    def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
+        keys = list(keys)
+        found: dict[str, int] = {}
+        with explained(self.location):
+            for page in object_store(self.location).list(folder or None, chunk_size=1000):
+                found |= {meta["path"]: _remote_stamp(meta) for meta in page}
+                if len(found) > _LISTED_PER_REQUEST * (len(keys) + _CONCURRENT_REQUESTS):
+                    return self.map(self._head, keys)
+        return (found.get(key, ABSENT) for key in keys)
+
+    def _head(self, key: str) -> int:
+        with explained(self.location):
+            try:
+                return _remote_stamp(object_store(self.location).head(key))
+            except FileNotFoundError:
+                return ABSENT
+
+    def folders(self, folder: str) -> list[str] | None:
+        with explained(self.location):
+            found = object_store(self.location).list_with_delimiter(folder or None)["common_prefixes"]
+        return sorted(prefix.rstrip("/").rpartition("/")[2] for prefix in found)
+
+    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+        items = iter(items)
+        with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
+            # A window of requests, so that what has arrived and is not yet used stays small.
+            pending = [pool.submit(function, item) for item in islice(items, 2 * _CONCURRENT_REQUESTS)]
+            while pending:
+                yield pending.pop(0).result()
+                pending += [pool.submit(function, item) for item in islice(items, 1)]
+
+
+class _Web(_Bucket):
+    """Some hosts, such as a public bucket that may not be listed, answer 403 for what they do not have."""
+
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
+        return self._unless_hidden(partial(super().read, key, start, stop), (None, ABSENT))
+
+    def _head(self, key: str) -> int:
+        return self._unless_hidden(partial(super()._head, key), ABSENT)
+
+    def _unless_hidden(self, request: Callable[[], T], absent: T) -> T:
+        """Take a refusal for absence only on such a host, and only if it recurs while the host serves us."""
+        try:
+            return request()
+        except AccessRefusedError:
+            if self._witness is None:
+                raise
+        super()._head(self._witness)
+        try:
+            return request()
+        except AccessRefusedError:
+            return absent
+
+    @cached_property
+    def _witness(self) -> str | None:
+        """A key that is there, or None if the host tells of absent keys in the usual way."""
+        head = super()._head
+        with suppress(AccessRefusedError):
+            head("no-such-key")
+            return None
+        for marker in MARKERS[:-1]:
+            with suppress(AccessRefusedError):
+                return marker if head(marker) != ABSENT else None
+        return MARKERS[-1] if head(MARKERS[-1]) != ABSENT else None
+
+    def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
+        return self.map(self._head, keys)
+
+    def folders(self, folder: str) -> None:
+        return None

@@ -1,0 +1,1 @@
+"""From `[input]`, or from an array, to blocks of rows."""

@@ -1,0 +1,179 @@
+"""From `[input]` to a table. Opening reads metadata, coordinates and a listing, but no chunk of data."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+from dask import is_dask_collection
+
+from dclust.data.catalogue.cf_decoding import is_time, working_dtype
+from dclust.data.catalogue.fields import Field
+from dclust.data.catalogue.georeference import placed
+from dclust.data.catalogue.stores import Catalogue, StoreCatalogue
+from dclust.data.catalogue.xarray_objects import XarrayCatalogue
+from dclust.data.key_errors import validated
+from dclust.data.storage.locations import resolve
+from dclust.data.table.alignment import Frame
+from dclust.data.table.description import describe, feature_names, grid_of, identity
+from dclust.data.table.feature_arrays import (
+    absence,
+    common_sizes,
+    feature_dimensions,
+    feature_fields,
+    on_rows,
+)
+from dclust.data.table.foreign_objects import require_array_like
+from dclust.data.table.reader import Reader
+from dclust.data.table.selection import checked, dimension, mask_names, select, single_positions
+from dclust.data.table.spec import InputSpec
+from dclust.data.table.table import Table
+from dclust.engine.blocks import Blocks
+from dclust.engine.layout import MAX_BLOCK_BYTES, Layout
+from dclust.errors import InputError, listed
+
+# Larger coordinates stay in the store until a result needs them.
+_LOADED_COORDINATE = 2**16
+# Past this, chunks that run along the rows are read for several blocks rather than make one huge one.
+_LARGEST_BLOCK_BYTES = 4 * MAX_BLOCK_BYTES
+
+
+def open_table(store: Any, **keys: Any) -> Table:
+    """Open a Zarr store, or an xarray object, as rows of features. The keywords are those of `[input]`.
+
+    >>> table = open_table("scene.zarr", array="reflectance", features=["band"])  # doctest: +SKIP
+    """
+    spec = validated(InputSpec, keys, ("open_table",))
+    return _assemble(catalogue_of(store), spec)
+
+
+def table_from_spec(spec: InputSpec) -> Table:
+    if spec.store is None:
+        raise InputError("input.store is required: the path or URL of a Zarr store.")
+    return _assemble(catalogue_of(spec.store), spec)
+
+
+def bare_table(source: Any) -> Table:
+    """A path, a Zarr array or an xarray array given straight to an estimator: it may hold no NaN."""
+    return _assemble(catalogue_of(source), InputSpec(), bare=True)
+
+
+def catalogue_of(source: Any) -> Catalogue:
+    if isinstance(source, str | os.PathLike):
+        return StoreCatalogue(resolve(source))
+    if hasattr(source, "coords") and hasattr(source, "dims"):
+        return XarrayCatalogue(source)
+    if hasattr(getattr(source, "store", None), "root"):  # a Zarr array or group in a directory
+        return StoreCatalogue(resolve(source.path, source.store.root))
+    require_array_like(source, "The table's source")
+    if not hasattr(source, "ndim"):
+        raise InputError(f"A table is made from a path, a URL or an array, not a {type(source).__name__}.")
+    import xarray
+
+    if hasattr(source, "shards"):
+        from dask.array import from_array
+
+        chunks = source.shards or source.chunks
+        return XarrayCatalogue(
+            xarray.DataArray(from_array(source, chunks, name=False), attrs=dict(source.attrs))
+        )
+    return XarrayCatalogue(xarray.DataArray(source))
+
+
+def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Table:
+    frame, features = Frame(catalogue), feature_fields(catalogue, spec)
+    for number in sorted(range(len(features)), key=lambda number: -len(features[number].axes)):
+        features[number] = frame.added(features[number])
+    main = max(features, key=lambda field: len(field.axes))
+    sizes = common_sizes(features)
+    feature_dims = feature_dimensions(spec, features[0], list(sizes))
+    coords = dict(frame.coords)
+
+    def along(name: str, key: str, dims: Mapping[str, int]) -> Field:
+        return on_rows(frame.aligned(catalogue.field(name, key), key), key, dims, features[0])
+
+    masks = {}
+    for axis, mask in mask_names(spec).items():
+        dim = dimension(axis, list(sizes), "iselect")
+        masks[axis] = along(mask, f"iselect.{axis}", {dim: sizes[dim]}).picked({}, ())
+    picks = select(spec, sizes, coords, masks)
+    dropped = {dim for dim in single_positions(spec, list(sizes)) if len(picks[dim]) == 1} - {*feature_dims}
+    stored_rows = {dim: size for dim, size in sizes.items() if dim not in feature_dims}
+    rows = {dim: len(picks.get(dim, range(size))) for dim, size in stored_rows.items() if dim not in dropped}
+    if not rows:
+        raise InputError(f"No dimension is left to index the rows: features takes {listed(feature_dims)}.")
+    growing = {next(iter(rows)), "t", "time", *(dim for dim, coord in coords.items() if is_time(coord.attrs))}
+
+    def in_use(field: Field, decisive: bool) -> Field:
+        """An absent chunk is a question only in an array that decides the clusters."""
+        return field.picked(picks, dropped).watched(growing, absence(field, spec) if decisive else "fill")
+
+    def limited(field: Field) -> Field:
+        return (
+            replace(field, valid=catalogue.limits(field))
+            if field.is_numeric and not spec.valid_range
+            else field
+        )
+
+    conditions = {f"where {name}": condition for name, condition in spec.where.items()}
+    named = {"truth": spec.truth, "ids": spec.ids, "weights": spec.weights}
+    columns = {}
+    for key, name in (named | dict(zip(conditions, spec.where, strict=True))).items():
+        if name is not None:
+            field = along(name, key, stored_rows)
+            if key in conditions:
+                conditions[key] = checked(conditions[key], catalogue.field(name, key))
+            is_coordinate = any(field.name == coord.name for coord in coords.values())
+            field = field.exact() if key == "ids" else field if is_coordinate else limited(field)
+            columns[key] = in_use(field, key not in ("truth", "ids"))
+    ids = columns.pop("ids", None)  # a coordinate of the result, which no pass needs
+    features = [in_use(limited(field), True) for field in features]
+    for name, coord in coords.items():
+        needed = name in (*feature_dims, *picks) or prod(coord.shape) <= _LOADED_COORDINATE
+        coords[name] = coord.picked(picks, dropped).loaded() if needed else in_use(coord, False)
+
+    widths = tuple(prod(field.sizes.get(dim, 1) for dim in feature_dims) for field in features)
+    dtype = np.result_type(*(working_dtype(field.array.dtype, field.attrs) for field in features))
+    layout = _layout(features, rows, sum(widths) * dtype.itemsize)
+    whole = Reader(
+        layout,
+        tuple(rows),
+        feature_dims,
+        widths,
+        dtype,
+        tuple(features),
+        columns,
+        conditions,
+        bare,
+        spec.incomplete_rows == "drop",
+    )
+    reader, inputs = whole.detached()
+    in_store = isinstance(catalogue, StoreCatalogue)
+    in_memory = not in_store and not any(map(is_dask_collection, inputs))
+    several = isinstance(spec.array, list)
+    blocks = Blocks.from_reader(reader, layout, sum(widths), dtype, inputs, "weights" in columns, in_memory)
+    grid = placed(
+        grid_of(whole, coords, several, catalogue.is_anndata, ids), catalogue, main, frame.coords, picks
+    )
+    limits = "".join(str(field.valid or "") for field in whole.fields)
+    return Table(
+        replace(blocks, column_bytes=8 * ("truth" in columns)),
+        feature_names(whole, coords, several),
+        replace(grid, stacked=dict(catalogue.stacked)),
+        reader,
+        describe(catalogue.title, whole, spec, sizes, coords),
+        identity=identity(whole, spec, grid.coords) + limits if in_store else None,
+    )
+
+
+def _layout(features: list[Field], rows: Mapping[str, int], row_bytes: int) -> Layout:
+    chunk = [
+        min(size, max(f.chunk_size(dim) for f in features if dim in f.dims)) for dim, size in rows.items()
+    ]
+    chunk_bytes = max(prod(getattr(f.array, "chunksize", ())) * f.array.dtype.itemsize for f in features)
+    most_rows = max(1, max(_LARGEST_BLOCK_BYTES, chunk_bytes) // row_bytes)
+    for axis in range(len(chunk)):
+        chunk[axis] = -(-chunk[axis] // -(-prod(chunk) // most_rows))
+    return Layout.over(tuple(rows.values()), tuple(chunk), row_bytes)

@@ -1,0 +1,157 @@
+"""Rows of features, wherever they are kept."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from dclust.engine.block import MISSING, Block, Output
+from dclust.engine.blocks import Blocks
+from dclust.errors import InputError
+
+if TYPE_CHECKING:
+    from dclust.data.catalogue.grid import Grid
+    from dclust.data.chunks.stored_array import StoredArray
+    from dclust.data.table.reader import Reader
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """What `dclust.open_table` gives. Rows with missing values are left out, and labelled -2."""
+
+    blocks: Blocks
+    feature_names: tuple[str, ...] | None = None
+    located: "Grid | None" = None  # None for a bare array, which has only axes
+    reader: "Reader | None" = None
+    description: tuple[str, ...] = ()  # what was selected, a line for each part
+    dropped_features: tuple[str, ...] = ()  # because they are missing in every row
+    identity: str | None = None  # all that decides the rows, other than the chunks; None outside a store
+    known: dict[str, Any] = field(default_factory=dict, init=False)  # what reading it has shown
+
+    def __repr__(self) -> str:
+        summary = f"<dclust.Table: {self.blocks.layout.n_rows:,} rows of {self.blocks.n_features:,} features>"
+        return "\n  ".join([summary, *self.description])
+
+    @property
+    def grid(self) -> "Grid":
+        from dclust.data.catalogue.grid import Grid
+
+        return self.located or Grid({"row": self.blocks.layout.n_rows}, {"feature": self.blocks.n_features})
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows, missing ones included, by features."""
+        return self.blocks.layout.n_rows, self.blocks.n_features
+
+    @property
+    def row_dims(self) -> tuple[str, ...]:
+        return tuple(self.grid.rows)
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self.blocks.layout.shape
+
+    @property
+    def feature_dims(self) -> tuple[str, ...]:
+        return tuple(self.grid.features)
+
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        """Dropped features keep their places."""
+        return tuple(self.grid.features.values())
+
+    @property
+    def has_truth(self) -> bool:
+        return self.reader is not None and "truth" in self.reader.columns
+
+    @property
+    def stored_arrays(self) -> list["StoredArray"]:
+        fields = [*(self.reader.fields if self.reader else ()), *self.grid.coords.values()]
+        return list(dict.fromkeys(part for field in fields if field.is_stored for part in field.array.parts))
+
+    @property
+    def chunk_bytes(self) -> int:
+        """The largest chunk, decoded. A task holds one of these beside its block."""
+        sizes = [array.chunk_bytes for array in self.stored_arrays]
+        lazy = [source.array for source in self.blocks.stages[0].inputs if source.is_lazy]
+        return max([*sizes, *(prod(array.chunksize) * array.dtype.itemsize for array in lazy)], default=0)
+
+    def to_xarray(self, values: Any, name: str | None = None) -> Any:
+        """Per-row values, such as `labels_` or the result of `transform`, with the rows' coordinates."""
+        import xarray
+
+        values = values if hasattr(values, "shape") else np.asarray(values)
+        if values.shape[: len(self.row_shape)] != self.row_shape or values.ndim > len(self.row_shape) + 1:
+            raise InputError(f"The values have shape {values.shape}, but the rows have {self.row_shape}.")
+        dims = (*self.row_dims, "component")[: values.ndim]
+        return self._labelled(xarray.DataArray(values, self.grid.xarray_coords(self.row_dims), dims), name)
+
+    def features_to_xarray(self, values: Any, dim: str = "cluster") -> Any:
+        """Vectors of features, such as `cluster_centers_`, on the feature dimensions: maps, for maps."""
+        import xarray
+
+        coords, dims = self.grid.xarray_coords(self.feature_dims), (dim, *self.feature_dims)
+        return self._labelled(xarray.DataArray(self.on_feature_grid(values), coords, dims), None)
+
+    def on_feature_grid(self, values: Any) -> np.ndarray:
+        """(n, features) as (n, *feature_shape), with NaN at the features that were dropped."""
+        values = np.asarray(values)
+        n_features = prod(self.feature_shape)
+        reader = (self.known.get("usable") or self).reader
+        kept = reader.kept if reader else None
+        if kept is not None and values.shape[1:] == kept.shape:
+            placed = np.full((len(values), n_features), np.nan, np.result_type(values, np.float32))
+            placed[:, kept] = values
+            values = placed
+        if values.shape[1:] != (n_features,):
+            raise InputError(f"The values have shape {values.shape}, but there are {self.shape[1]} features.")
+        return values.reshape(len(values), *self.feature_shape)
+
+    def with_features(self, order: np.ndarray) -> Self:
+        """The table of some of these features. A row is then complete if it has those."""
+        names = tuple(np.array(self.names_or_numbers, object)[order])
+        if self.reader is None:
+            taken = Output(partial(_take_features, order), self.blocks.dtype, len(order))
+            return replace(self, blocks=self.blocks.transformed(taken), feature_names=names)
+        reader = replace(self.reader, kept=order if self.reader.kept is None else self.reader.kept[order])
+        table = self.with_reader(reader)
+        return replace(table, blocks=replace(table.blocks, n_features=len(order)), feature_names=names)
+
+    def with_reader(self, reader: "Reader") -> Self:
+        first, *later = self.blocks.stages
+        blocks = replace(self.blocks, stages=(replace(first, function=reader), *later))
+        return replace(self, blocks=blocks, reader=reader)
+
+    @property
+    def names_or_numbers(self) -> tuple[str, ...]:
+        return self.feature_names or tuple(f"x{number}" for number in range(self.blocks.n_features))
+
+    def fingerprint(self) -> str | None:
+        """A digest of the selection, the metadata and the listing of the chunks in use, as at opening."""
+        if self.identity is None:
+            return None
+        digest = hashlib.sha256(self.identity.encode())
+        for array in self.stored_arrays:
+            digest.update(b"" if array.versions is None else array.versions.stamps.tobytes())
+        return digest.hexdigest()
+
+    def check_unchanged(self) -> None:
+        """Raise `InputChangedError` if rows in use were rewritten since opening. Appended rows are fine."""
+        for array in self.stored_arrays:
+            if array.versions is not None:
+                array.versions.check(array)
+
+    def _labelled(self, array: Any, name: str | None) -> Any:
+        array.name = name
+        array.attrs |= self.grid.placement(array.dims)
+        if array.attrs and array.dtype.kind == "i":
+            array.attrs["nodata"] = MISSING
+        stacked = {dim: levels for dim, levels in self.grid.stacked.items() if dim in array.dims}
+        return array.set_index(stacked) if stacked else array
+
+
+def _take_features(order: np.ndarray, block: Block) -> np.ndarray:
+    return block.rows.take(order, axis=1)

@@ -1,0 +1,181 @@
+"""What comes before the first pass over a table: pinning its version, and finding features to drop."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dclust.data.table.table import Table
+from dclust.engine.block import Block
+from dclust.engine.blocks import Blocks
+from dclust.engine.context import Observer, using
+from dclust.engine.driver import drive
+from dclust.engine.layout import Layout
+from dclust.engine.passes import reduce
+from dclust.errors import InputError, listed, warn, warnings_to
+
+if TYPE_CHECKING:
+    from dclust.data.table.reader import Census, Cut, Reader
+
+# Where to look for a complete row, as shares of each dimension. Scenes have empty borders.
+_PROBES = (0.5, 0.0, 0.25, 0.75, 0.999)
+_PROBE_VALUES = 2**16
+_SHOWN = 10
+
+
+def usable_table(table: Table) -> Table:
+    """The table without the features that are missing in every row, which a warning names.
+
+    Raises `InputError` if no complete row is left. It reads little once it has seen a complete row.
+    """
+    if table.reader is None:
+        return table
+    if "usable" not in table.known:
+        table.known["usable"] = _without_empty_features(table)
+    usable = table.known["usable"] or table
+    if usable is not table:
+        names = listed(usable.dropped_features, _SHOWN)
+        warn(f"Dropped the features that are missing in every row: {names}.")
+    return usable
+
+
+def table_for_model(table: Table, n_features: int, names: Any, dropped: Collection[str] = ()) -> Table:
+    """The table with the features that a model was fitted on, matched by name if both have names.
+
+    `dropped` are those that the fit left out, which the table may have or not.
+    """
+    found = table.feature_names
+    if names is not None and found is None and n_features < table.blocks.n_features:
+        found = table.names_or_numbers if table.reader and set(names) < set(table.names_or_numbers) else None
+    if names is None or found is None:
+        if table.blocks.n_features != n_features:
+            raise InputError(f"The input has {table.shape[1]} features, but the model needs {n_features}.")
+    elif tuple(names) != found:
+        table = _by_name(table, names, dropped)
+    if table.reader is not None and "usable" not in table.known:
+        pin(table)
+        if (census := _census_if_incomplete(table)) is not None:
+            raise _no_complete_row(table, census)
+    elif table.reader is not None and table.known["usable"] is not None:
+        raise _no_complete_row(table, _census(table))
+    return table
+
+
+def _by_name(table: Table, names: Sequence[str], dropped: Collection[str]) -> Table:
+    found = table.names_or_numbers
+    absent, unknown = sorted(set(names) - set(found)), sorted(set(found) - {*names, *dropped})
+    if unknown and not absent:  # those that hold nothing here either are no other features
+        with warnings_to(None):
+            unknown = sorted(set(unknown) - set(usable_table(table).dropped_features))
+    if absent or unknown:
+        raise InputError(
+            "The input's features are not those that the model was fitted on. "
+            f"Absent: {absent[:_SHOWN] or 'none'}. Unknown to the model: {unknown[:_SHOWN] or 'none'}."
+        )
+    if len(set(found)) < len(found) or len(set(names)) < len(names):
+        raise InputError("The input's features differ from the model's, and names that repeat cannot match.")
+    place = {name: number for number, name in enumerate(found)}
+    return table.with_features(np.array([place[name] for name in names]))
+
+
+def pin(table: Table) -> None:
+    """Record the digests of the chunks that an append would rewrite. See `dclust.data.chunks.versions`."""
+    unpinned = [(a, a.versions) for a in table.stored_arrays if a.versions and not a.versions.digests]
+    items = [
+        (array, cell) for array, versions in unpinned for cell in versions.cells(versions.guarded(array))
+    ]
+    if not items:
+        return
+    layout = Layout((len(items),), (1,))
+    found = _survey(Blocks.from_reader(partial(_digests, layout, items), layout, 1, np.dtype(np.float32)))
+    for (array, _), digests in zip(items, found, strict=True):
+        assert array.versions is not None
+        array.versions.digests |= digests
+
+
+def _without_empty_features(table: Table) -> Table | None:
+    pin(table)
+    if (census := _census_if_incomplete(table)) is None:
+        return None
+    empty = census.n_missing == census.n_rows
+    if empty.all() or not empty.any():
+        raise _no_complete_row(table, census)
+    names = table.names_or_numbers
+    usable = table.with_features(np.flatnonzero(~empty))
+    usable = replace(usable, dropped_features=tuple(names[i] for i in np.flatnonzero(empty)))
+    if census.n_missing[~empty].sum() >= census.n_rows and (census := _census_if_incomplete(usable)):
+        raise _no_complete_row(usable, census)
+    usable.known["usable"] = None
+    return usable
+
+
+def _census_if_incomplete(table: Table) -> "Census | None":
+    reader = table.reader
+    assert reader is not None
+    if not reader.can_leave_rows_out:
+        return None
+    for cut in _probes(table):
+        pieces = [np.asarray(source.array[cut]) for source in table.blocks.stages[0].inputs]
+        if reader.census(cut, pieces).n_complete:
+            return None
+    census = _census(table)
+    return None if census.n_complete else census
+
+
+def _probes(table: Table) -> Iterator["Cut"]:
+    """Small regions, each within one block."""
+    layout = table.blocks.layout
+    cells = dict.fromkeys(tuple(int(share * size) for size in layout.grid) for share in _PROBES)
+    lazy = any(source.is_lazy for source in table.blocks.stages[0].inputs)
+    # Any part of a Dask array may depend on all of it, as an anomaly does on the mean.
+    for cell in list(cells)[: 1 if lazy else None]:
+        cut, rows = [], max(1, _PROBE_VALUES // table.blocks.n_features)
+        for whole in reversed(layout.region(int(np.ravel_multi_index(cell, layout.grid)))):
+            cut.append(slice(whole.start, min(whole.stop, whole.start + rows)))
+            rows = max(1, rows // (cut[-1].stop - cut[-1].start))
+        yield tuple(reversed(cut))
+
+
+def _census(table: Table) -> "Census":
+    assert table.reader is not None
+    first = replace(table.blocks.stages[0], function=partial(_count, table.reader))
+    return drive(reduce(replace(table.blocks, stages=(first,)), _findings, include_empty=True))
+
+
+def _no_complete_row(table: Table, census: "Census") -> InputError:
+    if not census.n_rows:
+        return InputError("No complete row is left: where, or a missing weight, excludes every row.")
+    names, worst = table.names_or_numbers, np.argsort(-census.n_missing, kind="stable")[:5]
+    shares = [f"{names[i]} ({census.n_missing[i] / census.n_rows:.0%})" for i in worst if census.n_missing[i]]
+    limited = [field.name for field in table.reader.features if field.valid] if table.reader else []
+    hint = f' The valid range of {listed(limited)} applies, unless valid_range = "ignore".' if limited else ""
+    return InputError(
+        f"No complete row is left: each of the {census.n_rows:,} rows lacks a feature. Most often missing: "
+        f"{', '.join(shares)}. Leave such features out with array or select, or fill their gaps first, "
+        f'as with a fill step: incomplete_rows = "drop" would keep none.{hint}'
+    )
+
+
+def _survey(blocks: Blocks) -> Any:
+    # Digests are no part of a fit, so they are neither shown as a pass nor kept in a checkpoint.
+    with using(observer=Observer()):
+        return drive(reduce(blocks, _findings, include_empty=True))
+
+
+def _carrying(layout: Layout, index: int, findings: Any) -> Block:
+    return Block(layout, index, np.empty((0, 1), np.float32), columns={"findings": findings})
+
+
+def _digests(layout: Layout, items: list[Any], index: int) -> Block:
+    array, cell = items[index]
+    return _carrying(layout, index, [array.versions.digests_of(array, cell)])
+
+
+def _count(reader: "Reader", index: int, *pieces: np.ndarray) -> Block:
+    return _carrying(reader.layout, index, reader.census(reader.layout.region(index), pieces))
+
+
+def _findings(block: Block) -> Any:
+    return block.columns["findings"]

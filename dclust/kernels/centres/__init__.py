@@ -1,0 +1,1 @@
+"""Nearest centres, their members' sums, and seeds."""

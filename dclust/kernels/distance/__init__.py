@@ -1,0 +1,1 @@
+"""Distances between rows and points, above all by the tiles."""

@@ -1,0 +1,1 @@
+"""Kernels that read or change each row on its own."""

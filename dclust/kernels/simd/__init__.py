@@ -1,0 +1,1 @@
+"""Portable vector instructions for Numba."""

@@ -1,0 +1,1 @@
+"""Kernels that serve one algorithm or one metric each."""

@@ -1,0 +1,1 @@
+"""A job: its schema, its file, its steps and its requirements."""

@@ -1,0 +1,1 @@
+"""An output and its runs, as they are stored."""

@@ -1,0 +1,52 @@
+"""Opening result.zarr, so that a lost chunk raises and never reads as missing rows."""
+
+from typing import TYPE_CHECKING, Any
+
+from zarr.storage import WrapperStore
+
+from dclust.data.storage.locations import Location, explained, join, zarr_store
+from dclust.errors import DamagedRunError
+from dclust.service.store.manifest import find_damage, require_whole
+from dclust.service.store.run_store import RESULT, RunStore, complete_run
+
+if TYPE_CHECKING:
+    import xarray
+
+
+def open_result(output: Location, run_id: str | None = None) -> "xarray.Dataset":
+    """The result of the latest good run in an output, or of `OUTPUT/runs/<run id>`, lazily.
+
+    `latest` is followed once, so the dataset stays that run's when a newer one is published. It raises
+    `DamagedRunError` if a file of the result is lost, now or by the time that it is read.
+    """
+    run = complete_run(output, run_id)
+    damage = find_damage(RunStore.naming(output)[0], run.run_id, read_all=False)
+    require_whole(run, {name: fault for name, fault in damage.items() if name.startswith(RESULT)})
+    return result_at(run.path)
+
+
+def result_at(run_location: str) -> "xarray.Dataset":
+    import xarray
+
+    location = join(run_location, RESULT)
+    with explained(location):
+        store = _EveryChunk(zarr_store(location))
+        try:
+            return xarray.open_zarr(store, zarr_format=3)
+        except ValueError:  # format 1 stored times that xarray cannot decode, such as months since a date
+            return xarray.open_zarr(store, zarr_format=3, decode_times=False)
+
+
+class _EveryChunk(WrapperStore[Any]):
+    """A result has all of its chunks, but Zarr would read an absent one as the fill value."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        return self._required(key, await super().get(key, prototype, byte_range))
+
+    def _required(self, key: str, data: Any) -> Any:
+        if data is None and "c" in key.split("/")[1:]:
+            raise DamagedRunError(
+                f"The chunk {key} of {self._store} is gone. The run was damaged, or pruned after it was "
+                "opened; `dclust pin` spares a run."
+            )
+        return data

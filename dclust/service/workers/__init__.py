@@ -1,0 +1,1 @@
+"""The threads, processes or cluster on which a job runs."""
