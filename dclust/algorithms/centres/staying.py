@@ -16,6 +16,7 @@ from dclust.engine.sampling import Sample
 
 # Of the inertia. Equally good solutions differ by less.
 _CLEAR_GAIN = 0.01
+_CLEAR_ERRORS = 2  # the standard errors by which a gain on a sample must exceed that
 # A centre follows its members' mean once that is 3% of the cluster's radius away.
 _SLACK = 1e-3
 # Rows that lie four deviations from their old centre gain twice the deviation of their gains from a
@@ -65,10 +66,12 @@ def search_from(
 
 def is_clear_gain(sample: Sample, old: np.ndarray, new: np.ndarray) -> bool:
     """Whether the new centres have clearly less inertia, or have less and serve a group that had none."""
-    before, after = (sample.weights @ nearest_points(sample, points)[1] for points in (old, new))
+    befores, afters = (sample.weights * nearest_points(sample, points)[1] for points in (old, new))
+    before, after = befores.sum(), afters.sum()
+    error = np.sqrt(np.maximum(1 - sample.rates, 0) @ (befores - afters) ** 2)
     # Centres that were fitted to a sample are nearer to it than to the other rows.
     flattery = 2 * len(new) / len(sample) * np.mean(sample.rates < 1)
-    if after < (1 - _CLEAR_GAIN - flattery) * before:
+    if after + _CLEAR_ERRORS * error < (1 - _CLEAR_GAIN - flattery) * before:
         return True
     return bool(after < before and new_groups(sample, old, new).any())
 
