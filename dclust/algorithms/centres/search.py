@@ -10,7 +10,6 @@ import numpy as np
 from dclust.algorithms.centres.assignment import Metric
 from dclust.algorithms.centres.coreset import MIN_ROWS, ROWS_PER_CENTRE, sample_size
 from dclust.algorithms.centres.lloyd import Solution, Stop, lloyd
-from dclust.algorithms.centres.warm_start import EarlierCentres
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
 from dclust.engine.memory import keep
@@ -43,17 +42,10 @@ def last_sample_size(blocks: Blocks, n_clusters: int) -> int:
 
 
 def search(
-    sample: Sample,
-    n_clusters: int,
-    n_starts: int,
-    metric: Metric,
-    rng: np.random.Generator,
-    earlier: EarlierCentres | None = None,
+    sample: Sample, n_clusters: int, n_starts: int, metric: Metric, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return the centres of the best of `n_starts` searches, or of one from the `earlier` centres."""
+    """Return the centres of the best of `n_starts` searches."""
     searcher = Searcher(sample, n_clusters, metric, rng)
-    if earlier is not None:
-        return searcher.grown(searcher.improved_from(*earlier.occupied()))
     return searcher.grown(searcher.best_of(n_starts))
 
 

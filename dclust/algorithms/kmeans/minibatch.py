@@ -11,7 +11,8 @@ import numpy as np
 
 from dclust.algorithms.base import Cost, Estimator
 from dclust.algorithms.centres.assignment import Members, Metric, assign
-from dclust.algorithms.centres.search import search
+from dclust.algorithms.centres.lloyd import Stop, lloyd
+from dclust.algorithms.centres.staying import staying
 from dclust.algorithms.kmeans.base import BaseKMeans
 from dclust.algorithms.kmeans.minibatch_steps import Learner, Progress, batches
 from dclust.algorithms.parameters import (
@@ -92,7 +93,11 @@ class MiniBatchKMeans(BaseKMeans):
         rng = generator(self.random_state)
         size = _FIRST_ROUND_BATCHES * self._batch_rows
         sample, n_rows = yield from self._round(blocks, size, rng)
-        learner = self._start(sample, n_rows, rng)
+        require_rows(n_rows, self.n_clusters)
+        points, stays = self._searched_start(sample, rng) if self._earlier else (None, False)
+        if points is not None and stays:
+            return (yield from self._stay(blocks, points))
+        learner = self._start(sample, n_rows, rng, points)
         centres, batch_rows = Centres(learner.points, blocks.dtype), min(self._batch_rows, n_rows)
         progress = Progress(self.max_no_improvement, -(-n_rows // batch_rows))
         least_movement = self.tol and self.tol * float(sample.rows.var(axis=0, dtype=np.float64).mean())
@@ -119,13 +124,27 @@ class MiniBatchKMeans(BaseKMeans):
                 del sample  # to make room for the next
                 sample, _ = yield from self._round(blocks, size, rng)
 
+    def _stay(self, blocks: Blocks, points: np.ndarray) -> Fit[None]:
+        """Keep earlier centres in place by full passes. The noise of batches would relabel rows."""
+        solution = yield from lloyd(
+            blocks, Centres(points, blocks.dtype), staying(Stop(_TYPICAL_ROUNDS)), self.metric
+        )
+        self.n_iter_, self.converged_ = solution.n_iter, solution.reason != "max_iter"
+        learner = Learner(
+            solution.centres.points, solution.members.weights, self.metric, self.reassignment_ratio
+        )
+        if last := (yield from self._finish(blocks, solution.centres, learner, solution.inertia)):
+            self._warn_of_empty_clusters(last)
+
     def _round(self, blocks: Blocks, size: int, rng: np.random.Generator) -> Fit[tuple[Sample, int]]:
         size = max(
             min(size, largest_sample(blocks)), 4 * self.n_clusters, self._batch_rows, self.init_size or 0, 64
         )
         return draw_sample(blocks, size, int(rng.integers(2**62)))
 
-    def _start(self, sample: Sample, n_rows: int, rng: np.random.Generator) -> Learner:
+    def _start(
+        self, sample: Sample, n_rows: int, rng: np.random.Generator, found: np.ndarray | None = None
+    ) -> Learner:
         require_rows(n_rows, self.n_clusters)
         by_default = max(3 * self._batch_rows, _INIT_ROWS_PER_CENTRE * self.n_clusters)
         part = sample.thinned(max(self.n_clusters, self.init_size or by_default))
@@ -135,7 +154,7 @@ class MiniBatchKMeans(BaseKMeans):
             return Members(Centres(points, part.rows.dtype).sums(part.rows, weights))
 
         if self._searches:
-            points = search(part, self.n_clusters, n_starts, self.metric, rng, self._earlier)
+            points = self._searched_start(part, rng).points if found is None else found
             counts = members(points, part.row_weights).weights
         elif not isinstance(self.init, str):
             points = self._given_start(part.rows.shape[1])
