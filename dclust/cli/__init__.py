@@ -27,7 +27,7 @@ app = typer.Typer(
 for _command in (
     *(running.run, running.plan, running.submit),
     *(following.status, following.wait, following.cancel, following.logs, following.runs),
-    *(following.verify, following.promote, following.pin, following.report),
+    *(following.verify, following.promote, following.pin, following.report, following.export),
     *(stores.inspect, stores.import_, stores.example),
 ):
     app.command(_command.__name__.rstrip("_"))(_command)

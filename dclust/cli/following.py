@@ -185,3 +185,23 @@ def report(output: OutputStore, run_id: GoodRunId = None, as_json: Json = False)
 
     location = redraw(output, run_id)
     show([json.dumps({"report": location}) if as_json else location])
+
+
+def export(
+    output: OutputStore,
+    file: Annotated[str, Argument(metavar="FILE", help="It ends in .parquet, .csv, .tif or .nc.")],
+    run_id: GoodRunId = None,
+    arrays: Annotated[
+        list[str] | None, Option("--array", metavar="NAME", help="Only this array of rows; may be repeated.")
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a run's result as a table, a cloud-optimised GeoTIFF or NetCDF, and print where it is.
+
+    Example: dclust export out/scene labels.tif
+    """
+    from dclust.service.exporting.export import export
+
+    location = export(output, file, run_id, arrays=arrays, force=force)
+    show([json.dumps({"file": location}) if as_json else location])

@@ -30,7 +30,7 @@ _IRREGULARITY = 0.01
 def coordinates_of(catalogue: Catalogue, field: Field) -> dict[str, Field]:
     """An array's coordinates, with those that its transform implies."""
     coords, stated = catalogue.coordinates(field), _stated(catalogue, field)
-    if not stated or (dims := _raster_dims(field, stated)) is None:
+    if not stated or (dims := raster_dims_of(field.dims, stated)) is None:
         return coords
     matrix, is_geographic = _stated_matrix(stated, field, dims), _GEOGRAPHIC.match(_crs(stated) or "")
     for dim, axis, row, unit in zip(dims, "YX", (1, 0), ("degrees_north", "degrees_east"), strict=True):
@@ -61,7 +61,7 @@ def placed(
     elif grid.grid_mapping is None:
         mapping = None
     given = dict(mapping.attrs) if mapping else {}
-    if not (stated or "GeoTransform" in given) or (dims := _raster_dims(field, stated)) is None:
+    if not (stated or "GeoTransform" in given) or (dims := raster_dims_of(field.dims, stated)) is None:
         return grid
     matrix = _stated_matrix(stated, field, dims)
     if len(numbers := str(given.pop("GeoTransform", "")).split()) == 6 and matrix is None:
@@ -69,7 +69,7 @@ def placed(
     if (matrix is None or _is_upright(matrix)) and all(field.sizes[d] > 1 and d in coords for d in dims):
         matrix = _matrix_of(coords, dims)  # a transform goes stale when xarray cuts its array
     along = [np.asarray(picks.get(dim, range(field.sizes[dim]))) for dim in dims]
-    cut = _matrix_through(along, centre=0.5, step=1)
+    cut = matrix_through(along, centre=0.5, step=1)
     attributes = {key: value for key, value in stated.items() if not key.startswith("spatial:")}
     if matrix is not None and cut is not None:
         matrix = matrix @ cut
@@ -88,7 +88,7 @@ def _stated(catalogue: Catalogue, field: Field) -> dict[str, Any]:
     if source is None or _TRANSFORM in stated:
         return stated
     stated = catalogue.georeference(source) | stated
-    if (dims := _raster_dims(source, stated)) is None or not set(dims) <= set(field.dims):
+    if (dims := raster_dims_of(source.dims, stated)) is None or not set(dims) <= set(field.dims):
         return stated
     matrix = _matrix_of(coordinates_of(catalogue, source), dims)
     stated = {key: value for key, value in stated.items() if not key.startswith("spatial:")}
@@ -107,11 +107,11 @@ def _crs(stated: Attributes) -> str | None:
     return found if found is None or isinstance(found, str) else json.dumps(found)
 
 
-def _raster_dims(field: Field, stated: Attributes) -> tuple[str, str] | None:
+def raster_dims_of(every: tuple[str, ...], stated: Attributes) -> tuple[str, str] | None:
     """The dimensions of y and x: as stated, or by their names, or else the last two."""
-    named = [dim for pattern in _AXES.values() for dim in field.dims if re.fullmatch(pattern, dim)]
-    for dims in (list(stated.get("spatial:dimensions") or ())[-2:], named, field.dims[-2:]):
-        if len(dims) == 2 and set(dims) <= set(field.dims):
+    named = [dim for pattern in _AXES.values() for dim in every if re.fullmatch(pattern, dim)]
+    for dims in (list(stated.get("spatial:dimensions") or ())[-2:], named, every[-2:]):
+        if len(dims) == 2 and set(dims) <= set(every):
             return dims[0], dims[1]
     return None
 
@@ -139,10 +139,10 @@ def _is_upright(matrix: np.ndarray) -> bool:
 def _matrix_of(coords: Mapping[str, Field], dims: tuple[str, str]) -> np.ndarray | None:
     if not all(dim in coords and coords[dim].is_numeric for dim in dims):
         return None
-    return _matrix_through([coords[dim].values() for dim in dims], centre=0, step=np.nan)
+    return matrix_through([coords[dim].values() for dim in dims], centre=0, step=np.nan)
 
 
-def _matrix_through(axes: list[np.ndarray], centre: float, step: float) -> np.ndarray | None:
+def matrix_through(axes: list[np.ndarray], centre: float, step: float) -> np.ndarray | None:
     """The transform whose cells are centred on the values of y and x plus `centre`, if evenly spaced.
 
     `step` is the size of a cell that has no neighbour.

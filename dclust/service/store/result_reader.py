@@ -7,6 +7,7 @@ from zarr.storage import WrapperStore
 from dclust.data.storage.locations import Location, explained, join, zarr_store
 from dclust.errors import DamagedRunError
 from dclust.service.store.manifest import find_damage, require_whole
+from dclust.service.store.record import Run
 from dclust.service.store.run_store import RESULT, RunStore, complete_run
 
 if TYPE_CHECKING:
@@ -19,22 +20,28 @@ def open_result(output: Location, run_id: str | None = None) -> "xarray.Dataset"
     `latest` is followed once, so the dataset stays that run's when a newer one is published. It raises
     `DamagedRunError` if a file of the result is lost, now or by the time that it is read.
     """
+    return result_at(run_with_result(output, run_id).path)
+
+
+def run_with_result(output: Location, run_id: str | None) -> Run:
+    """Return the record of a complete run, once a listing has shown that its result has lost no file."""
     run = complete_run(output, run_id)
     damage = find_damage(RunStore.naming(output)[0], run.run_id, read_all=False)
     require_whole(run, {name: fault for name, fault in damage.items() if name.startswith(RESULT)})
-    return result_at(run.path)
+    return run
 
 
-def result_at(run_location: str) -> "xarray.Dataset":
+def result_at(run_location: str, **options: Any) -> "xarray.Dataset":
     import xarray
 
     location = join(run_location, RESULT)
     with explained(location):
         store = _EveryChunk(zarr_store(location))
         try:
-            return xarray.open_zarr(store, zarr_format=3)
+            return xarray.open_zarr(store, zarr_format=3, **options)
         except ValueError:  # format 1 stored times that xarray cannot decode, such as months since a date
-            return xarray.open_zarr(store, zarr_format=3, decode_times=False)
+            options["decode_times"] = False
+            return xarray.open_zarr(store, zarr_format=3, **options)
 
 
 class _EveryChunk(WrapperStore[Any]):
