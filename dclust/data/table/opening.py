@@ -1,10 +1,10 @@
 """From `[input]` to a table. Opening reads metadata, coordinates and a listing, but no chunk of data."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from dask import is_dask_collection
@@ -40,11 +40,73 @@ _LOADED_COORDINATE = 2**16
 _LARGEST_BLOCK_BYTES = 4 * MAX_BLOCK_BYTES
 
 
-def open_table(store: Any, **keys: Any) -> Table:
-    """Open a Zarr store, or an xarray object, as rows of features. The keywords are those of `[input]`.
+def open_table(
+    store: Any,
+    *,
+    array: str | Sequence[str] | None = None,
+    features: str | int | Sequence[str | int] | None = None,
+    select: Mapping[str, Any] | None = None,
+    iselect: Mapping[str, Any] | None = None,
+    where: Mapping[str, Mapping[str, Any]] | None = None,
+    ids: str | None = None,
+    nodata: float | Sequence[float] | None = None,
+    weights: str | None = None,
+    truth: str | None = None,
+    absent_chunks: Literal["fill", "missing"] | None = None,
+    incomplete_rows: Literal["drop"] | None = None,
+    valid_range: Literal["ignore"] | None = None,
+) -> Table:
+    """Open a Zarr store, or an xarray object, as rows of features.
 
-    >>> table = open_table("scene.zarr", array="reflectance", features=["band"])  # doctest: +SKIP
+    Only metadata and coordinates are read. The keywords are the keys of a job's `[input]`.
+
+    Parameters
+    ----------
+    store : str, path, xarray.Dataset, xarray.DataArray or array
+        A directory, a local `.zip`, a URL, or an object that is already open.
+    array : str or list of str, optional
+        The path in the store of the array, or arrays, with the features. Optional if there is only one.
+    features : str, int or list of these, optional
+        The dimensions, by name or axis number, that make up one row. The others index the rows.
+        By default it is the last axis of a 2-D array, and none for a 1-D array or a list of arrays.
+    select : dict, optional
+        Parts of dimensions, by coordinate: a value, a list, a slice with both ends included,
+        or `{"last": "30D"}`.
+    iselect : dict, optional
+        Parts of dimensions, by position: a number, a list, a slice, or the name of a boolean array.
+    where : dict, optional
+        Conditions on other arrays, such as `{"cloud": {"max": 0.2}}`, with `min`, `max` and `in`.
+        Rows that fail one are left out.
+    ids : str, optional
+        An array of row ids, which becomes a coordinate of the result.
+    nodata : float or list of float, optional
+        Stored values that mean missing, besides NaN and those that the array declares.
+    weights : str, optional
+        An array of row weights, finite and not negative.
+    truth : str, optional
+        An array of known labels, with which a job compares its clusters.
+    absent_chunks : {"fill", "missing"}, optional
+        How to read an absent chunk whose fill value is an ordinary number. By default it is an error.
+    incomplete_rows : {"drop"}, optional
+        Accept that more than half of the rows are left out for their gaps.
+    valid_range : {"ignore"}, optional
+        Keep values that lie outside their array's declared valid range.
+
+    Returns
+    -------
+    Table
+        The rows, which every estimator and `dclust.run` take.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, dclust
+    >>> scene = xr.Dataset({"reflectance": (("band", "y", "x"), np.ones((3, 4, 5)))})
+    >>> _ = scene.to_zarr("scene.zarr", zarr_format=2)
+    >>> table = dclust.open_table("scene.zarr", features=["band"], iselect={"y": slice(0, 2)})
+    >>> table.shape, table.row_dims
+    ((10, 3), ('y', 'x'))
     """
+    keys = {key: value for key, value in locals().items() if key != "store" and value is not None}
     spec = validated(InputSpec, keys, ("open_table",))
     return _assemble(catalogue_of(store), spec)
 

@@ -20,7 +20,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
-    """What `dclust.open_table` gives. Rows with missing values are left out, and labelled -2."""
+    """Rows of features, wherever they are kept. Make one with `dclust.open_table`.
+
+    Rows with missing values are left out of a fit, and labelled -2.
+
+    Attributes
+    ----------
+    feature_names : tuple of str, or None
+        The features' names, if the arrays or their coordinates give any.
+    description : tuple of str
+        What was selected, a line for each part.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, dclust
+    >>> scene = xr.DataArray(np.ones((2, 4, 5)), {"band": ["red", "nir"]}, ("band", "y", "x"))
+    >>> table = dclust.open_table(scene, features=["band"])
+    >>> table.shape, table.row_shape, table.feature_names
+    ((20, 2), (4, 5), ('red', 'nir'))
+    """
 
     blocks: Blocks
     feature_names: tuple[str, ...] | None = None
@@ -43,24 +61,27 @@ class Table:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Rows, missing ones included, by features."""
+        """The number of rows, missing ones included, and the number of features."""
         return self.blocks.layout.n_rows, self.blocks.n_features
 
     @property
     def row_dims(self) -> tuple[str, ...]:
+        """The names of the dimensions that index the rows."""
         return tuple(self.grid.rows)
 
     @property
     def row_shape(self) -> tuple[int, ...]:
+        """The sizes of `row_dims`, which is the shape of the labels."""
         return self.blocks.layout.shape
 
     @property
     def feature_dims(self) -> tuple[str, ...]:
+        """The names of the dimensions that make up one row."""
         return tuple(self.grid.features)
 
     @property
     def feature_shape(self) -> tuple[int, ...]:
-        """Dropped features keep their places."""
+        """The sizes of `feature_dims`. Dropped features keep their places."""
         return tuple(self.grid.features.values())
 
     @property
@@ -80,7 +101,29 @@ class Table:
         return max([*sizes, *(prod(array.chunksize) * array.dtype.itemsize for array in lazy)], default=0)
 
     def to_xarray(self, values: Any, name: str | None = None) -> Any:
-        """Per-row values, such as `labels_` or the result of `transform`, with the rows' coordinates."""
+        """Give per-row values the dimensions and coordinates of the rows.
+
+        Parameters
+        ----------
+        values : array of shape row_shape or (*row_shape, n_components)
+            Such as `labels_`, or the result of `transform`. A lazy array stays lazy.
+        name : str, optional
+            The name of the result.
+
+        Returns
+        -------
+        xarray.DataArray
+            The values on `row_dims`, followed by `component` if they have a further axis.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, dclust
+        >>> scene = xr.DataArray(np.arange(40.0).reshape(2, 4, 5), dims=("band", "y", "x"))
+        >>> table = dclust.open_table(scene, features=["band"])
+        >>> model = dclust.KMeans(n_clusters=3, random_state=0).fit(table)
+        >>> dict(table.to_xarray(model.labels_, "cover").sizes)
+        {'y': 4, 'x': 5}
+        """
         import xarray
 
         values = values if hasattr(values, "shape") else np.asarray(values)
@@ -90,7 +133,29 @@ class Table:
         return self._labelled(xarray.DataArray(values, self.grid.xarray_coords(self.row_dims), dims), name)
 
     def features_to_xarray(self, values: Any, dim: str = "cluster") -> Any:
-        """Vectors of features, such as `cluster_centers_`, on the feature dimensions: maps, for maps."""
+        """Give vectors of features the dimensions and coordinates of the features.
+
+        Parameters
+        ----------
+        values : array of shape (n_vectors, n_features)
+            Such as `cluster_centers_` or `components_`.
+        dim : str, default="cluster"
+            The name of the first dimension.
+
+        Returns
+        -------
+        xarray.DataArray of shape (n_vectors, *feature_shape)
+            The vectors, with NaN at features that were dropped. If each row is a map, so is each vector.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, dclust
+        >>> days = xr.DataArray(np.arange(120.0).reshape(10, 3, 4), dims=("time", "lat", "lon"))
+        >>> table = dclust.open_table(days, features=["lat", "lon"])
+        >>> model = dclust.KMeans(n_clusters=2, random_state=0).fit(table)
+        >>> dict(table.features_to_xarray(model.cluster_centers_).sizes)
+        {'cluster': 2, 'lat': 3, 'lon': 4}
+        """
         import xarray
 
         coords, dims = self.grid.xarray_coords(self.feature_dims), (dim, *self.feature_dims)
