@@ -6,20 +6,21 @@ from typing import Any
 
 import numba
 
-from dclust.kernels.cache import KernelCache
+from dclust.kernels.numba_internals import NO_REFERENCE_COUNTS, cached_on_disk
 
 
-def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """`numba.njit` without the GIL or checks on division, cached on disk where that is possible."""
+def kernel(function: Callable[..., Any] | None = None, /, allocates: bool = True, **options: Any) -> Any:
+    """Compile as `numba.njit` does, without the GIL or checks on division, and cache the code on disk.
+
+    A kernel that `allocates` no array is spared the counting of references.
+    """
     if function is None:
-        return partial(kernel, **options)
-    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    dispatcher._cache = KernelCache(function)
-    return dispatcher
+        return partial(kernel, allocates=allocates, **options)
+    options |= {} if allocates else NO_REFERENCE_COUNTS
+    return cached_on_disk(numba.njit(nogil=True, error_model="numpy", **options)(function))
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A part of a kernel's inner loop. It is called only from kernels, and compiled into them."""
+    """Compile a part of an inner loop into the kernels that call it. It must allocate nothing."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    # It allocates nothing, so its array arguments need no reference counting.
-    return numba.njit(error_model="numpy", _nrt=False, **options)(function)
+    return numba.njit(error_model="numpy", **NO_REFERENCE_COUNTS, **options)(function)

@@ -34,9 +34,9 @@ def double(value):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
-    cache._directory.cache_clear()
+    cache.directory_for.cache_clear()
     yield tmp_path / "cache"
-    cache._directory.cache_clear()
+    cache.directory_for.cache_clear()
 
 
 def is_loaded():

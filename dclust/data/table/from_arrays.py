@@ -17,7 +17,7 @@ from dclust.engine.blocks import Blocks, Kept
 from dclust.engine.layout import Layout
 from dclust.engine.mapping import map_rows
 from dclust.errors import InputError
-from dclust.kernels.rows.finite import all_finite
+from dclust.kernels.rows.finite import all_below
 from dclust.kernels.rows.interleave import interleave
 
 _ORIGIN = "_dclust_rows"
@@ -142,7 +142,7 @@ def _finite_block(layout: Layout, dtype: np.dtype, index: int, piece: np.ndarray
     if isinstance(piece, np.ma.MaskedArray):
         piece = np.ma.filled(piece.astype(dtype), np.nan)
     rows = _in_row_order(piece, dtype)
-    if piece.dtype.kind == "f" and not all_finite(rows.reshape(-1)):
+    if piece.dtype.kind == "f" and not all_below(rows.reshape(-1), rows.dtype.type(np.inf)):
         row = layout.region(index)[0].start + int(np.argmin(np.isfinite(rows).all(axis=1)))
         raise InputError(
             f"Input X contains NaN or infinity, for example in row {row}. "

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dclust.kernels.centres.cluster_sums import add_rows, finish, new_tally
+from dclust.kernels.centres.cluster_sums import add_rows, finish, new_running_sums
 from dclust.kernels.centres.tile_search import DOWN, TINY, UP, list_others
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.distance.direct import squared_distance
@@ -37,11 +37,7 @@ from dclust.kernels.simd.operations import (
     store_first,
     where,
 )
-from dclust.kernels.simd.vectors import (
-    GROUP,
-    LANE_NUMBERS,
-    padded,
-)
+from dclust.kernels.simd.vectors import GROUP, LANE_NUMBERS, padded
 
 _BATCH_BYTES = 2**17  # of codes
 _HUGE = np.float32(1e30)
@@ -74,7 +70,7 @@ class Coded(NamedTuple):
 
 
 def neighbourly_order(centres: np.ndarray) -> np.ndarray:
-    """Halve the centres along their widest direction, again and again."""
+    """Return an order that puts near centres together, by halving them along their widest direction."""
     if len(centres) <= PANEL:
         return np.arange(len(centres))
     centred = (centres - centres.mean(axis=0)) / (np.ptp(centres) or 1)
@@ -116,7 +112,7 @@ class Int8Search:
     def assign(
         self, rows: np.ndarray, state: Bounds | None, weights: np.ndarray, summing: bool
     ) -> tuple[Bounds, np.ndarray]:
-        """As `TileSearch.assign`."""
+        """Label the rows, and return the new state and the sums, as `TileSearch.assign` does."""
         if state is None:
             codes, facts = _encode(rows, self._frame, ROW_LEVELS)
             state = Bounds(
@@ -150,7 +146,10 @@ def _fill_codes(vectors: np.ndarray, frame: Frame, levels: int, codes: np.ndarra
 def _lower_bounds(
     raw: np.ndarray, member: int, facts: np.ndarray, row: int, terms: np.ndarray, panel: int
 ) -> Vector:
-    """|x|^2 + |c|^2 - 2 (coded x . coded c + (|x| + error x) error c + error x |c|)"""
+    """Return bounds from below on a row's squared distances to a panel's centres.
+
+    They are |x|^2 + |c|^2 - 2 (coded x . coded c + (|x| + error x) error c + error x |c|).
+    """
     at = panel * 4 * PANEL
     norm, error = facts[row, NORM], facts[row, ERROR]
     steps = load(terms, at)
@@ -176,7 +175,7 @@ def _measure_own(rows: np.ndarray, row: int, centres: np.ndarray, coded: Coded, 
 def _loosen(
     rows: np.ndarray, first: int, stop: int, centres: np.ndarray, coded: Coded, state: Bounds
 ) -> None:
-    """Allow for the last move of each row's own centre."""
+    """Widen each row's reach by the last move of its own centre."""
     for row in range(first, stop):
         for word in range(0, state.codes.shape[1], 16):
             prefetch(state.codes, row * state.codes.shape[1] + word)
@@ -190,7 +189,10 @@ def _loosen(
 
 @inlined
 def _list_due(first: int, stop: int, group: int, coded: Coded, state: Bounds, due: np.ndarray) -> int:
-    """The rows for which a group, having moved, may hold a nearer centre. Their bounds start afresh."""
+    """List in `due` the rows for which a group may now hold a nearer centre, and count them.
+
+    Their bounds start afresh.
+    """
     n_due, like = 0, splat(state.reach, 0)
     for start in range(first, stop, PANEL):
         at, count = group * len(state.reach) + start, min(PANEL, stop - start)
@@ -225,7 +227,7 @@ def _challenge(
 def _assign(
     rows: np.ndarray, centres: np.ndarray, coded: Coded, state: Bounds, weights: np.ndarray, summing: bool
 ) -> np.ndarray:
-    tally = new_tally(weights, len(centres) * summing, rows.shape[1])
+    running = new_running_sums(weights, len(centres) if summing else 0, rows.shape[1])
     batch_rows = max(128, _BATCH_BYTES // state.codes.shape[1] // 4)
     due = np.empty(batch_rows + GROUP, np.int64)
     raw = np.empty((GROUP, PANEL), np.int32)
@@ -249,5 +251,5 @@ def _assign(
                         if slot < len(centres) and coded.order[slot] != state.labels[row]:
                             _challenge(rows, np.int64(row), centres, coded.order[slot], coded, state)
                     state.bounds[group, row] = min(state.bounds[group, row], np.sqrt(least))
-        add_rows(rows, first, stop, state.labels, centres, tally)
-    return finish(tally.work, rows.shape[1])
+        add_rows(rows, first, stop, state.labels, centres, running)
+    return finish(running.work, rows.shape[1])

@@ -40,7 +40,7 @@ class Ledger(NamedTuple):
         anchors: np.ndarray,
         centres: np.ndarray,
     ) -> np.ndarray:
-        """As `cluster_sums`, given anchors near the centres. It is the same whatever was entered before."""
+        """Return `cluster_sums`, given anchors near the centres. What was entered before changes nothing."""
         return _sums(self, rows, UNWEIGHTED if weights is None else weights, labels, anchors, centres)
 
 

@@ -7,7 +7,7 @@ from dclust.kernels.distance.direct import squared_distance
 
 
 def merge_closest(points: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
-    """`count` merges in turn, by Ward's criterion, in memory linear in the points."""
+    """Return the points that are left after `count` merges by Ward's criterion, in linear memory."""
     points, weights = points.copy(), np.maximum(weights, 1e-300)
     _merge(points, weights, count)
     return points[weights > 0]

@@ -30,7 +30,9 @@ _LEDGER_ROW_BYTES = 20  # with the row's bounds
 
 
 def repays_ledger(block_rows: int, n_fits: int, n_clusters: int, n_features: int) -> bool:
-    """Narrow rows cost no more to add than to look up, and with many clusters the search costs more.
+    """Return whether a ledger gives the clusters' sums sooner than adding up the rows in each pass.
+
+    Narrow rows cost no more to add than to look up, and with many clusters the search costs more.
 
     `n_fits` share the block's cache. A ledger that it has no room for would be opened again in each pass.
     """
@@ -69,7 +71,7 @@ class Centres:
 
     @cached_property
     def _lineage(self) -> bytes:
-        """Bounds mean something only in the frame and order that the first centres of a line set."""
+        """The stamp of the first centres of this line. Bounds hold only in their frame and order."""
         return self._stamp
 
     @cached_property
@@ -88,11 +90,12 @@ class Centres:
         return Int8Search(self.points, self._frame, self._moved, self._order)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the searches, which are laid out for this machine's processor."""
+        """Leave out the searches, which are laid out for this machine's processor."""
         names = ("points", "_frame", "_moved", "_previous", "_anchors", "_stamp", "_lineage", "_order")
         return {name: getattr(self, name) for name in names}
 
     def moved_to(self, points: np.ndarray) -> Self:
+        """Return centres at new points, whose search reuses the bounds that this one leaves in a cache."""
         successor = object.__new__(type(self))
         vars(successor).update(self.__getstate__(), points=np.ascontiguousarray(points, np.float64))
         successor._previous = vars(successor).pop("_stamp")
@@ -103,7 +106,7 @@ class Centres:
         return np.sqrt(distances_to(self.points, points, np.arange(len(self), dtype=np.int32)))
 
     def rounded(self, dtype: DTypeLike) -> Self:
-        """These centres as a dtype stores them, in their place: they reuse the search before this one."""
+        """Return these centres as a dtype stores them. They reuse the search before this one."""
         successor = self.moved_to(self.points.astype(dtype))
         successor._moved += self._moved
         successor._previous = self._previous
@@ -115,7 +118,10 @@ class Centres:
         self._anchors = np.where((self._apart_from(anchors) <= reach)[:, None], anchors, self.points)
 
     def labels(self, rows: np.ndarray, cache: dict[Any, Any] | None = None) -> np.ndarray:
-        """int32. The rows' `cache` changes no answer, but its next user overwrites the array."""
+        """Return each row's nearest centre, as int32.
+
+        The rows' `cache` changes no answer, but its next user overwrites the array.
+        """
         found, _ = self._assign(rows, cache)
         self._remember(found, rows, cache)
         return found.state.labels
@@ -123,7 +129,7 @@ class Centres:
     def sums(
         self, rows: np.ndarray, weights: np.ndarray | None, cache: dict[Any, Any] | None = None
     ) -> np.ndarray:
-        """`cluster_sums` of the rows' labels, in one sweep over memory or from a ledger."""
+        """Return `cluster_sums` of the rows' labels, in one sweep over memory or from a ledger."""
         found, sums = self._assign(rows, cache, weights, summing=self._anchors is None)
         if self._anchors is not None:
             found.ledger = found.ledger or Ledger.empty(len(rows), self.points)

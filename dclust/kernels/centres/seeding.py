@@ -7,10 +7,7 @@ from dclust.kernels.distance.pairwise import panel_distances
 from dclust.kernels.distance.panels import frame_for, new_panels, pack_rows
 from dclust.kernels.distance.tile import Points, fill_points, pack_points
 from dclust.kernels.simd.operations import fma, lanes, load, minimum, splat, store, total
-from dclust.kernels.simd.vectors import (
-    GROUP,
-    n_lanes,
-)
+from dclust.kernels.simd.vectors import GROUP, n_lanes
 
 _ACCURACY = 0.05
 # Keeps sums of squared distances finite in float32.
@@ -18,7 +15,7 @@ _FAR = 1e28
 
 
 def plus_plus(rows: np.ndarray, weights: np.ndarray, n_seeds: int, rng: np.random.Generator) -> np.ndarray:
-    """The row numbers of the seeds. They repeat only when there are too few distinct rows."""
+    """Return the row numbers of the seeds. They repeat only when there are too few distinct rows."""
     n_trials = 2 + int(np.log(n_seeds))
     draws = rng.random((n_seeds, n_trials))
     trial_points = np.zeros((n_trials, rows.shape[1]), rows.dtype)
@@ -32,7 +29,7 @@ def plus_plus(rows: np.ndarray, weights: np.ndarray, n_seeds: int, rng: np.rando
 
 @inlined
 def _pick(shares: np.ndarray, closest: np.ndarray, running: np.ndarray, n_rows: int, draw: float) -> int:
-    """The row at a point of the cumulative weighted distance, of which `running` has each panel's end."""
+    """Return the row at a point of the cumulative weighted distance. `running` has each panel's end."""
     target = draw * running[-1]
     low, high = 0, len(running) - 1
     while low < high:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dclust.kernels.centres.cluster_sums import BATCH_BYTES, add_rows, finish, new_tally
+from dclust.kernels.centres.cluster_sums import BATCH_BYTES, add_rows, finish, new_running_sums
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.distance.direct import squared_distance
 from dclust.kernels.distance.panels import PIECE, Frame, pack_rows
@@ -53,7 +53,10 @@ class TileSearch:
     def assign(
         self, rows: np.ndarray, state: Gaps | None, weights: np.ndarray, summing: bool
     ) -> tuple[Gaps, np.ndarray]:
-        """Also `cluster_sums`, if `summing`. It overwrites the `state` of the search before this one."""
+        """Label the rows, and return the new state and, if `summing`, the `cluster_sums`.
+
+        It overwrites the `state` of the search before this one.
+        """
         state = state or Gaps(np.zeros(len(rows), np.int32), np.zeros(len(rows), np.float32))
         # All in one call: on a small block, each further release of the GIL costs more than the search.
         return state, _assign(rows, self._centres, self._packed, self._moved, *state, weights, summing)
@@ -98,7 +101,10 @@ def _nearest_directly(rows: np.ndarray, row: int, centres: np.ndarray) -> int:
 
 @inlined
 def _fill_gap_losses(moved: np.ndarray, scale: float, losses: np.ndarray) -> None:
-    """A row's own centre may have moved away, and the fastest of the others straight towards it."""
+    """Fill `losses` with the most that the gap of each centre's rows can have shrunk.
+
+    A row's own centre may have moved away, and the fastest of the others straight towards it.
+    """
     most = next_most = 0.0
     for distance in moved:
         next_most = max(next_most, min(most, distance))
@@ -157,7 +163,7 @@ def _assign(
     summing: bool,
 ) -> np.ndarray:
     width, n_features = lanes(gaps), rows.shape[1]
-    tally = new_tally(weights, len(centres) * summing, n_features)
+    running = new_running_sums(weights, len(centres) if summing else 0, n_features)
     room = np.zeros(padded(n_features, PIECE) * width + 2 * LINE, np.float32)
     panels = on_cache_line(room).reshape((1, -1, width))
     # With many centres, or no rows to add afterwards, full panels matter more than staying in the cache.
@@ -193,5 +199,5 @@ def _assign(
             for place in range(np.uint64(count)):
                 settled = np.uint64(due[np.uint64(start) + place])
                 labels[settled], gaps[settled] = new_labels[place], new_gaps[place]
-        add_rows(rows, batch, stop, labels, centres, tally)
-    return finish(tally.work, n_features)
+        add_rows(rows, batch, stop, labels, centres, running)
+    return finish(running.work, n_features)

@@ -4,9 +4,7 @@ import numpy as np
 
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.simd.operations import fma, lanes, load_like, splat, total
-from dclust.kernels.simd.vectors import (
-    FLOAT64,
-)
+from dclust.kernels.simd.vectors import FLOAT64
 
 
 @inlined
@@ -27,7 +25,7 @@ def squared_distance(rows: np.ndarray, row: int, points: np.ndarray, point: int)
 
 @kernel
 def distances_to(rows: np.ndarray, points: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The squared distance from each row to the point that its label names."""
+    """Return the squared distance from each row to the point that its label names."""
     squared = np.empty(len(rows))
     for row in range(len(rows)):
         squared[row] = squared_distance(rows, row, points, labels[row])

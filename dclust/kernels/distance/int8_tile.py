@@ -21,13 +21,7 @@ from dclust.kernels.simd.emit import (
     vector_for,
 )
 from dclust.kernels.simd.operations import fma, lanes, largest, load_like, maximum, rint, splat, store, total
-from dclust.kernels.simd.vectors import (
-    CPU_FEATURES,
-    FLOAT64,
-    GROUP,
-    REGISTER_BYTES,
-    n_lanes,
-)
+from dclust.kernels.simd.vectors import CPU_FEATURES, FLOAT64, GROUP, REGISTER_BYTES, n_lanes
 
 _HAS_VNNI = ("avx512vnni" if REGISTER_BYTES == 64 else "avxvnni") in CPU_FEATURES
 AVAILABLE = ("avx512bw" if REGISTER_BYTES == 64 else "avx2") in CPU_FEATURES
@@ -79,7 +73,7 @@ def _emit_dot(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
 
 @intrinsic
 def products(_: Any, panels: Any, panel: Any, codes: Any, which: Any, start: Any, out: Any) -> Any:
-    """For GROUP rows, numbered in `which` from `start`, their products with a panel's centres.
+    """Fill `out` with the products of a panel's centres and GROUP rows, numbered in `which` from `start`.
 
     `panels` is (panels, features / 4, PANEL) and `codes` (rows, features / 4), both with four bytes to
     an int32. `out` is (GROUP, PANEL) int32.
@@ -112,7 +106,7 @@ def products(_: Any, panels: Any, panel: Any, codes: Any, which: Any, start: Any
 
 @intrinsic
 def signed_products(_: Any, raw: Any, member: Any, code_sum: Any) -> Any:
-    """One row of `products` as floats, without the offset that made the centres unsigned."""
+    """Return one row of `products` as floats, without the offset that made the centres unsigned."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = emit_address(

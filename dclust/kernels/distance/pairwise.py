@@ -18,7 +18,7 @@ _STRIP = 32
 def squared_distances(
     rows: np.ndarray, points: np.ndarray, dtype: DTypeLike = np.float64, accuracy: float = 1e-10
 ) -> np.ndarray:
-    """(rows, points), with a relative error within `accuracy`. Equal rows give 0.
+    """Return squared distances, (rows, points), to a relative error of `accuracy`. Equal rows give 0.
 
     `dtype` is that of the arithmetic and the result. Pairs too close for it are computed directly.
     """

@@ -19,12 +19,7 @@ from dclust.kernels.simd.emit import (
     vector_for,
 )
 from dclust.kernels.simd.operations import Vector, fma, lanes, load, splat
-from dclust.kernels.simd.vectors import (
-    REGISTER_BYTES,
-    aligned_zeros,
-    n_lanes,
-    padded,
-)
+from dclust.kernels.simd.vectors import REGISTER_BYTES, aligned_zeros, n_lanes, padded
 
 # Rows are transposed this many features at a time.
 PIECE = 8
@@ -39,7 +34,7 @@ class Frame(NamedTuple):
 
 
 def frame_for(points: np.ndarray) -> Frame:
-    """Medians of a few points, so that one outlier does not cost the others their precision."""
+    """Return a frame about the medians of a few points, so that no outlier costs the others precision."""
     few = points[:: -(-len(points) // _FRAME_POINTS)]
     origin = np.sort(few, axis=0)[len(few) // 2]
     spreads = np.sort(np.abs(few - origin).max(axis=1))
@@ -49,7 +44,7 @@ def frame_for(points: np.ndarray) -> Frame:
 
 
 def new_panels(n_panels: int, n_features: int, dtype: DTypeLike) -> np.ndarray:
-    """Room for panels, as (panels, padded features, lanes)."""
+    """Return room for panels, as (panels, padded features, lanes)."""
     return aligned_zeros((n_panels, padded(n_features, PIECE), n_lanes(dtype)), dtype)
 
 

@@ -7,10 +7,7 @@ import numpy as np
 
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.simd.operations import Vector, load, maximum, splat, sqrt, store, store_first
-from dclust.kernels.simd.vectors import (
-    in_strips,
-    n_lanes,
-)
+from dclust.kernels.simd.vectors import in_strips, n_lanes
 
 WIDTH = n_lanes(np.float64)
 EUCLIDEAN, SQUARED, MANHATTAN = range(3)
@@ -18,7 +15,7 @@ _STRIP = 64
 
 
 def as_panels(points: np.ndarray) -> np.ndarray:
-    """(panels, features, WIDTH): point p is `[p // WIDTH, :, p % WIDTH]`."""
+    """Return the points as (panels, features, WIDTH): point p is `[p // WIDTH, :, p % WIDTH]`."""
     return in_strips(points.T, np.float64)
 
 
@@ -29,7 +26,7 @@ def _term(gap: Vector, kind: int) -> Vector:
 
 @kernel
 def fill_matrix(rows: np.ndarray, panels: np.ndarray, kind: int, out: np.ndarray) -> None:
-    """From each float64 row to as many of the points as `out` has columns."""
+    """Fill `out` with the distances from each float64 row to as many points as `out` has columns."""
     n_features, n_points, last = rows.shape[1], out.shape[1], len(rows) - 1
     for strip in range(0, len(rows), _STRIP):
         for first in range(0, n_points, WIDTH):
@@ -49,7 +46,7 @@ def fill_matrix(rows: np.ndarray, panels: np.ndarray, kind: int, out: np.ndarray
 
 @kernel
 def sums_from(panels: np.ndarray, point: int, n_points: int, kind: int, out: np.ndarray) -> None:
-    """From one point to the first `n_points`, without the root. `out` is padded to whole panels."""
+    """Fill `out`, padded to whole panels, with one point's distances to the first `n_points`, unrooted."""
     n_features = panels.shape[1]
     for first in range(0, n_points, WIDTH):
         sums = splat(out, 0)

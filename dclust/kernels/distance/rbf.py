@@ -17,7 +17,7 @@ _ACCURACY = 1e-10
 
 
 def rbf_products(rows: np.ndarray, points: np.ndarray, gamma: float, matrix: np.ndarray) -> np.ndarray:
-    """exp(-gamma |row - point|^2) @ matrix, in float64. The rows and the points have one dtype."""
+    """Return exp(-gamma |row - point|^2) @ matrix, in float64. The rows and the points have one dtype."""
     packed = pack_points(points, frame_for(points), np.float64)
     panels = new_panels(1, rows.shape[1], np.float64)
     bumps = aligned_zeros((len(packed.packed) * GROUP, panels.shape[2]), np.float64)

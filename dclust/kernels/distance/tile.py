@@ -20,19 +20,11 @@ from numba.extending import intrinsic
 from numpy.typing import DTypeLike
 
 from dclust.kernels.compile import inlined, kernel
-from dclust.kernels.distance.panels import (
-    Frame,
-)
-from dclust.kernels.simd.emit import (
-    emit_address,
-    emit_splat,
-    vector_for,
-)
+from dclust.kernels.distance.panels import Frame
+from dclust.kernels.simd.emit import emit_address, emit_splat, vector_for
 from dclust.kernels.simd.operations import Vector, lanes
 from dclust.kernels.simd.products import emit_products
-from dclust.kernels.simd.vectors import (
-    GROUP,
-)
+from dclust.kernels.simd.vectors import GROUP
 
 
 class Points(NamedTuple):
@@ -43,7 +35,7 @@ class Points(NamedTuple):
 
 
 def pack_points(points: np.ndarray, frame: Frame, dtype: DTypeLike) -> Points:
-    """`dtype` is that of the tile's arithmetic. float32 can filter float64 rows."""
+    """Lay points out for a tile whose arithmetic has `dtype`. float32 can filter float64 rows."""
     n_points, n_features = points.shape
     packed = np.zeros((-(-n_points // GROUP), n_features + 1, GROUP), dtype)
     radius = fill_points(points, frame, packed)
@@ -52,6 +44,7 @@ def pack_points(points: np.ndarray, frame: Frame, dtype: DTypeLike) -> Points:
 
 @kernel
 def fill_points(points: np.ndarray, frame: Frame, packed: np.ndarray) -> float:
+    """Write points into `packed`, as `Points` describes it, and return their largest norm."""
     largest = 0.0
     for point in range(len(packed) * GROUP):
         group, member = point // GROUP, point % GROUP
@@ -92,7 +85,7 @@ def _products(_: Any, panels: Any, panel_start: Any, packed: Any, group_start: A
 
 @inlined
 def tile(panels: np.ndarray, panel: int, points: Points, group: int) -> tuple[Vector, ...]:
-    """|p|^2 - 2 x.p for each point p of a group, with the panel's rows x in the lanes."""
+    """Return |p|^2 - 2 x.p for each point p of a group, with the panel's rows x in the lanes."""
     n_lines = points.packed.shape[1]
     panel_start = panel * panels.shape[1] * lanes(panels)
     return _products(panels, panel_start, points.packed, group * n_lines * GROUP, n_lines - 1)

@@ -9,9 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dclust.kernels.compile import inlined, kernel
-from dclust.kernels.simd.vectors import (
-    n_lanes,
-)
+from dclust.kernels.simd.vectors import n_lanes
 
 LEAF = n_lanes(np.float32)
 _SAMPLED_FOR_AXIS = 32
@@ -27,7 +25,7 @@ class Tree(NamedTuple):
 
 @inlined
 def middle(start: int, stop: int) -> int:
-    """Where a node's rows are divided. Only the very last leaf is not full."""
+    """Return the place at which a node's rows are divided. Only the very last leaf is not full."""
     return start + (stop - start + LEAF - 1) // LEAF // 2 * LEAF
 
 
@@ -112,7 +110,7 @@ def divide(guides: np.ndarray, spans: np.ndarray, order: np.ndarray, keys: np.nd
 def bounding_boxes(
     guides: np.ndarray, order: np.ndarray, spans: np.ndarray, margins: np.ndarray
 ) -> np.ndarray:
-    """`margins` are the errors that the guides of each row may have; they may be empty."""
+    """Return each node's box, widened by the `margins` of error of its rows' guides, if there are any."""
     boxes = np.empty((len(spans), 2, guides.shape[1]))
     for node in range(len(spans) - 1, -1, -1):
         start, stop = spans[node, 0], spans[node, 1]

@@ -70,7 +70,7 @@ def _aim(probe: Probe, rows: np.ndarray, start: int, stop: int) -> None:
     fill_points(rows[start:stop], probe.points.frame, probe.points.packed)
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def _meet(probe: Probe, queries: Tree, leaf: int, tree: Tree, node: int) -> bool:
     """Fill the probe's masks for a leaf of `tree`, and say whether any bit is set."""
     points, ball = probe.points, probe.ball
@@ -134,7 +134,7 @@ def weigh_neighbourhoods(
 
 @inlined
 def _is_whole(tree: Tree, node: int, parents: np.ndarray, whole: np.ndarray) -> bool:
-    """Whether a node's rows are known to be in one set. An inner node learns it from its children."""
+    """Return whether a node's rows are known to be in one set. An inner node learns it from its children."""
     start, stop = tree.spans[node, 0], tree.spans[node, 1]
     if not whole[node] and stop - start > LEAF and whole[node + 1] and whole[after(tree, node + 1)]:
         whole[node] = find(parents, start) == find(parents, stop - 1)

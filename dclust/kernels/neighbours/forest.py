@@ -15,7 +15,7 @@ def find(parents: np.ndarray, member: int) -> int:
 
 @inlined
 def unite(parents: np.ndarray, first: int, second: int) -> bool:
-    """Whether the two were in different sets."""
+    """Join the sets of two members, and return whether they were different sets."""
     first, second = find(parents, first), find(parents, second)
     parents[max(first, second)] = min(first, second)
     return first != second
@@ -33,13 +33,13 @@ def unite_pairs(parents: np.ndarray, firsts: np.ndarray, seconds: np.ndarray) ->
 
 
 def numbered(roots: np.ndarray) -> np.ndarray:
-    """Each member's set as a label, in the order of the sets' lowest members."""
+    """Return each member's set as a label, in the order of the sets' lowest members."""
     return (np.cumsum(roots == np.arange(len(roots)), dtype=np.int32) - 1)[roots]
 
 
 @kernel
 def linkage_matrix(firsts: np.ndarray, seconds: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    """SciPy's record of merges, each of which is given here by any member of either side."""
+    """Return SciPy's record of merges, each of which is given here by any member of either side."""
     n_leaves = len(heights) + 1
     parents, nodes = np.empty(n_leaves, np.int64), np.empty(n_leaves, np.int64)
     for leaf in range(n_leaves):

@@ -33,7 +33,7 @@ _LEAST_NORMAL_BITS = 0x00800000
 
 
 class Rules(NamedTuple):
-    """For agglomeration, where the rows are some of the points.
+    """Which pairs a search may return, and what they cost, in agglomeration: the rows are among the points.
 
     Pairs with the same tag are barred, and the others cost their squared distance over the sum of
     their shares. Both arrays are padded to whole groups.
@@ -57,7 +57,9 @@ def search(
     which: np.ndarray | None = None,
     rules: Rules | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Numbers and squared distances, (rows, k), nearest first, for all rows or those numbered `which`.
+    """Return the numbers and squared distances, (rows, k), of each row's nearest points, nearest first.
+
+    `which` numbers the rows, if not all are wanted.
 
     Ties go to the lowest number, except among more than `k` copies of the row itself.
     """
@@ -68,7 +70,7 @@ def search(
     is_few = (
         rules is None and k <= _FEW_NEIGHBOURS and len(points) * (rows.shape[1] + 8) <= _SWEEP_WORK_EACH * k
     )
-    lowest = np.empty((k * is_few, panels.shape[2]), np.float32)
+    lowest = np.empty((k if is_few else 0, panels.shape[2]), np.float32)
     indices, squared = np.zeros((len(which), k), np.int64), np.full((len(which), k), np.inf)
     _search(
         rows,
@@ -88,7 +90,7 @@ def search(
 
 
 def _stride(n_groups: int) -> int:
-    """Groups are taken out of order. In sorted data, each would otherwise beat the one before."""
+    """Return the step at which groups are taken. In order, each group of sorted data would beat the last."""
     return next(step for step in range(int(0.618 * n_groups), n_groups + 1) if gcd(step, n_groups) == 1)
 
 
@@ -109,7 +111,10 @@ def _insert(indices: np.ndarray, keys: np.ndarray, row: int, index: int, key: fl
 
 @inlined
 def _tighten(state: np.ndarray, panel: int, lane: int, cost: float, share: float, packed: Points) -> None:
-    """A point certainly costs more than this if its partial plus slope x its share is above the bound."""
+    """Set a lane's bound and slope, by which the tile rules out the points that cost more than `cost`.
+
+    A point certainly does if its partial plus slope x its share is above the bound.
+    """
     scaled = cost * packed.frame.scale * packed.frame.scale * (1 + 2 * packed.tolerance)
     bound = scaled * share - state[panel, _NORM, lane] * (1 - 5 * packed.tolerance) + 1e-30
     state[panel, _BOUND, lane], state[panel, _SLOPE, lane] = bound if cost > 0 else -np.inf, -scaled

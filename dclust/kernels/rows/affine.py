@@ -26,7 +26,7 @@ class Scaling(NamedTuple):
 
 
 def scale(rows: np.ndarray, scaling: Scaling, out: np.ndarray) -> None:
-    """Computed in float64, and rounded once into `out`, which is like the rows."""
+    """Fill `out`, which is like the rows, with their scaled values: computed in float64, and rounded once."""
     terms = np.empty((len(scaling), rows_per_line(rows), rows.shape[1]))
     for number, term in enumerate(scaling):
         terms[number] = term
@@ -55,6 +55,7 @@ class Projection(NamedTuple):
 def projection(
     centre: np.ndarray, matrix: np.ndarray, offset: np.ndarray | float, dtype: np.dtype
 ) -> Projection:
+    """Pack the map (x - centre) @ matrix + offset for rows of a dtype."""
     rounded = centre.astype(dtype)
     n_folded = max(1, min(n_lanes(dtype) // matrix.shape[1], _TILE_FEATURES // len(matrix)))
     strips = in_strips(matrix if n_folded == 1 else np.kron(np.eye(n_folded), matrix), dtype)
@@ -62,7 +63,7 @@ def projection(
 
 
 def project(rows: np.ndarray, onto: Projection, out: np.ndarray) -> None:
-    """`out` is C-contiguous, and of the rows' dtype."""
+    """Fill `out`, which is C-contiguous and of the rows' dtype, with the projected rows."""
     centre, offset = np.tile(onto.centre, onto.n_folded), np.tile(onto.offset, onto.n_folded)
     n_spare = len(rows) % onto.n_folded
     whole = slice(len(rows) - n_spare)
@@ -75,7 +76,7 @@ def project(rows: np.ndarray, onto: Projection, out: np.ndarray) -> None:
         out[-n_spare:] = result.reshape(onto.n_folded, -1)[:n_spare]
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def _project(
     rows: np.ndarray,
     centre: np.ndarray,

@@ -6,17 +6,8 @@ from dclust.kernels.compile import kernel
 
 
 @kernel
-def all_finite(values: np.ndarray) -> bool:
-    """`values` is one-dimensional and contiguous."""
-    found = False
-    for i in range(len(values)):
-        found |= not abs(values[i]) < np.inf
-    return not found
-
-
-@kernel
 def all_below(values: np.ndarray, limit: np.floating) -> bool:
-    """Whether each is smaller in size than a limit of their own type, which NaN is not."""
+    """Return whether each value is smaller in size than a limit of their own type, which NaN is not."""
     found = False
     for i in range(len(values)):
         found |= not abs(values[i]) < limit

@@ -45,7 +45,7 @@ def _move_patch(_: Any, planes: Any, start: Any, n_rows: Any, rows: Any, at: Any
 
 @kernel
 def interleave(planes: np.ndarray, rows: np.ndarray) -> None:
-    """`rows[...] = planes.T[: len(rows)]`. Planes hold floats, or integers to 16 bits.
+    """Set `rows[...] = planes.T[: len(rows)]`. Planes hold floats, or integers of up to 16 bits.
 
     `rows` is contiguous, and so is each plane.
     """
@@ -72,6 +72,6 @@ def interleave(planes: np.ndarray, rows: np.ndarray) -> None:
 
 @kernel
 def look_up(table: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
-    """`out[...] = table[codes]`, without NumPy's copy of the codes as 64-bit integers."""
+    """Set `out[...] = table[codes]`, without NumPy's copy of the codes as 64-bit integers."""
     for i in range(len(codes)):
         out[i] = table[codes[i]]

@@ -6,13 +6,7 @@ from numpy.typing import DTypeLike
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.simd.operations import Vector, lanes, load, load_like, splat, store
 from dclust.kernels.simd.products import products
-from dclust.kernels.simd.vectors import (
-    GROUP,
-    UNWEIGHTED,
-    aligned_zeros,
-    n_lanes,
-    padded,
-)
+from dclust.kernels.simd.vectors import GROUP, UNWEIGHTED, aligned_zeros, n_lanes, padded
 
 # Products are summed over this many rows in the arithmetic's own dtype, and from there on in float64.
 _TILE_ROWS = 256
@@ -25,7 +19,7 @@ def rows_per_line(rows: np.ndarray) -> int:
 
 
 def sum_squares(rows: np.ndarray, weights: np.ndarray | None, shift: np.ndarray) -> np.ndarray:
-    """(2, features): the weighted sums of x - shift and of its squares, all in float64."""
+    """Return (2, features): the weighted sums of x - shift and of its squares, all in float64."""
     n_folded = rows_per_line(rows) if weights is None else 1
     sums = np.zeros((2, n_folded * len(shift)))
     line_shift = np.tile(shift.astype(np.float64), n_folded)
@@ -47,7 +41,7 @@ def _sum_squares(
 
 
 def extremes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's least and greatest value, as float64."""
+    """Return each feature's least and greatest value, as float64."""
     n_folded = rows_per_line(rows)
     low, high = rows[:n_folded].flatten(), rows[:n_folded].flatten()
     _extremes(rows.reshape(-1), low, high)
@@ -71,7 +65,7 @@ def sum_products(
     dtype: DTypeLike,
     about_mean_of: float = np.inf,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted sums of x - shift and of its outer products. `shift` has the rows' dtype.
+    """Return the weighted sums of x - shift and of its outer products. `shift` has the rows' dtype.
 
     Given the total weight as `about_mean_of`, the products are of the deviations from the mean instead.
     """
@@ -95,14 +89,14 @@ def _add_to(sums: np.ndarray, offset: int, values: np.ndarray, n_vectors: int) -
 
 @inlined
 def centre_row(rows: np.ndarray, row: int, first: int, shift: np.ndarray, like: Vector, width: int) -> Vector:
-    """A vector of features from `first` on, less their shift. Lanes past the last feature are zero."""
+    """Return a vector of a row's features from `first` on, less their shift. Spare lanes are zero."""
     at, remaining = row * rows.shape[1] + first, rows.shape[1] - first
     if remaining >= width:
         return load_like(like, rows, at, None) - load_like(like, shift, first, None)
     return load_like(like, rows, at, remaining) - load_like(like, shift, first, remaining)
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def _sum_products(
     rows: np.ndarray,
     weights: np.ndarray,
@@ -141,7 +135,7 @@ def _sum_products(
 
 @kernel
 def _symmetric(scatter: np.ndarray, less: np.ndarray, result: np.ndarray) -> None:
-    """The whole matrix, from the strips' columns down to the diagonal, less an outer product."""
+    """Fill the whole matrix from the strips' columns down to the diagonal, less an outer product."""
     width = scatter.shape[2]
     for strip in range(len(scatter)):
         first, stop = strip * width, min((strip + 1) * width, len(result))
@@ -154,7 +148,7 @@ def _symmetric(scatter: np.ndarray, less: np.ndarray, result: np.ndarray) -> Non
 
 
 def joined_scatter(left: np.ndarray, right: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """left + right + outer(step, step), in one sweep of memory."""
+    """Return left + right + outer(step, step), in one sweep of memory."""
     result = np.empty_like(left)
     _join(left, right, step, result)
     return result
@@ -168,7 +162,7 @@ def _join(left: np.ndarray, right: np.ndarray, step: np.ndarray, result: np.ndar
 
 
 def sum_cross_products(left: np.ndarray, rows: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    """left.T @ (rows - shift) as float64, for a narrow `left`. All three have one dtype."""
+    """Return left.T @ (rows - shift) as float64, for a narrow `left`. All three have one dtype."""
     width = n_lanes(rows.dtype)
     groups = np.zeros((len(left), padded(left.shape[1], GROUP)), rows.dtype)
     groups[:, : left.shape[1]] = left
@@ -178,7 +172,7 @@ def sum_cross_products(left: np.ndarray, rows: np.ndarray, shift: np.ndarray) ->
     return sums.swapaxes(0, 1).reshape(groups.shape[1], -1)[: left.shape[1], : len(shift)]
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def _sum_cross_products(
     left: np.ndarray,
     rows: np.ndarray,

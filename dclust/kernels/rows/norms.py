@@ -18,14 +18,17 @@ def unit_rows(
     norm: Literal["l1", "l2", "max"] = "l2",
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Computed in float64, and rounded to `dtype` or the rows' own. All-zero rows stay as they are."""
+    """Return the rows divided by their norms. All-zero rows stay as they are.
+
+    They are computed in float64, and rounded to `dtype` or the rows' own.
+    """
     out = np.empty(rows.shape, dtype or rows.dtype) if out is None else out
     _normalize(np.ascontiguousarray(rows), _POWERS[norm], out)
     return out
 
 
 def has_direction(rows: np.ndarray) -> np.ndarray:
-    """`rows.any(axis=1)`, which seldom needs more than each row's first value."""
+    """Return `rows.any(axis=1)`, which seldom needs more than each row's first value."""
     found = rows[:, 0] != 0
     doubtful = np.flatnonzero(~found)
     found[doubtful] = rows[doubtful].any(axis=1)
@@ -46,7 +49,7 @@ def _norm(rows: np.ndarray, row: int, power: int, unit: float) -> float:
     return np.sqrt(total(sums)) if power == 2 else total(sums) if power else largest(sums)
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def _normalize(rows: np.ndarray, power: int, result: np.ndarray) -> None:
     n_features, zero = rows.shape[1], zero_line()
     for row in range(len(rows)):

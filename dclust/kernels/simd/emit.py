@@ -35,7 +35,7 @@ def emit_address(context: Any, builder: Any, array_type: Any, array: Any, offset
 
 
 def emit_load(builder: Any, address: Any, lanes: int, count: Any = None) -> Any:
-    """With a count, the lanes from there on are zero and their memory is not touched."""
+    """Emit the load of a vector. From lane `count` on, if it is given, lanes are zero and nothing is read."""
     kind = ir.VectorType(address.type.pointee, lanes)
     pointer = builder.bitcast(address, kind.as_pointer())
     if count is None:
@@ -109,7 +109,7 @@ def emit_operands(context: Any, builder: Any, vector: VectorType, kinds: Any, va
 
 
 def lanewise(emit: Callable[..., Any], *operands: Any, compares: bool = False) -> Any:
-    """The signature and code of an operation on vectors of one type, and scalars."""
+    """Return the signature and code of an operation on vectors of one type, and scalars."""
     vectors = {operand for operand in operands if isinstance(operand, VectorType)}
     if len(vectors) != 1:
         return None

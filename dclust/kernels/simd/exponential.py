@@ -6,16 +6,11 @@ from typing import Any
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from dclust.kernels.simd.emit import (
-    emit_math,
-    emit_maximum,
-    emit_minimum,
-    lanewise,
-)
+from dclust.kernels.simd.emit import emit_math, emit_maximum, emit_minimum, lanewise
 
 
 def _emit_exp(builder: Any, value: Any) -> Any:
-    """2 ** n times Taylor's series for what is left of the argument, which is within log(2) / 2 of zero."""
+    """Emit 2 ** n times Taylor's series for the rest of the argument, which is within log(2) / 2 of zero."""
     kind = value.type
     is_single = kind.element == ir.FloatType()
     width, fraction_bits, bias, degree = (32, 23, 127, 7) if is_single else (64, 52, 1023, 13)
@@ -45,5 +40,8 @@ def _emit_exp(builder: Any, value: Any) -> Any:
 
 @intrinsic
 def exp(_: Any, value: Any) -> Any:
-    """Within two units in the last place. It gives 0 in place of subnormals, and stops short of infinity."""
+    """Return each lane's exponential, within two units in the last place.
+
+    It gives 0 in place of subnormals, and stops short of infinity.
+    """
     return lanewise(_emit_exp, value)

@@ -38,14 +38,14 @@ Vector = Any  # in the annotations of kernels
 
 @intrinsic
 def lanes(_: Any, array: Any) -> Any:
-    """The lanes in a vector of this array's dtype: a constant."""
+    """Return the number of lanes in a vector of this array's dtype, as a constant."""
     count = vector_for(array.dtype).lanes
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
 
 
 @intrinsic
 def splat(_: Any, array: Any, scalar: Any) -> Any:
-    """A vector of the array's dtype with one value in every lane."""
+    """Return a vector of the array's dtype with one value in every lane."""
     vector = vector_for(array.dtype)
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -56,7 +56,7 @@ def splat(_: Any, array: Any, scalar: Any) -> Any:
 
 @intrinsic
 def zero_line(_: Any) -> Any:
-    """Eight float64 zeros, one cache line: a shorter vector, for work along a single row."""
+    """Return eight float64 zeros, one cache line: a shorter vector, for work along a single row."""
     return VectorType(types.float64, 8)(), lambda *_: ir.VectorType(ir.DoubleType(), 8)(None)
 
 
@@ -154,7 +154,7 @@ def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
 
 @intrinsic
 def minimum(_: Any, left: Any, right: Any) -> Any:
-    """Gives `right` where either is NaN, as does `maximum`."""
+    """Return the lesser value in each lane, or `right` where either is NaN, as `maximum` does too."""
     return lanewise(emit_minimum, left, right)
 
 
@@ -175,7 +175,7 @@ def rint(_: Any, value: Any) -> Any:
 
 @intrinsic
 def where(_: Any, mask: Any, then: Any, otherwise: Any) -> Any:
-    """At least one of the two choices is a vector."""
+    """Choose lane by lane between two values, at least one of which is a vector."""
     vector = then if isinstance(then, VectorType) else otherwise
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -217,7 +217,7 @@ def largest(_: Any, value: Any) -> Any:
 
 @intrinsic
 def bits(_: Any, mask: Any) -> Any:
-    """A comparison as an integer, with bit i set where lane i is true."""
+    """Return a comparison as an integer, with bit i set where lane i is true."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.zext(builder.bitcast(values[0], ir.IntType(mask.lanes)), ir.IntType(64))
@@ -227,7 +227,7 @@ def bits(_: Any, mask: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, value: Any) -> Any:
-    """The number of the lowest set bit. `value &= value - 1` then clears it."""
+    """Return the number of the lowest set bit. `value &= value - 1` then clears it."""
     return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(
         values[0], ir.IntType(1)(0)
     )

@@ -6,14 +6,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from dclust.kernels.simd.emit import (
-    emit_address,
-    emit_load,
-    emit_math,
-    emit_prefetch,
-    emit_splat,
-    vector_for,
-)
+from dclust.kernels.simd.emit import emit_address, emit_load, emit_math, emit_prefetch, emit_splat, vector_for
 from dclust.kernels.simd.vectors import GROUP
 
 
@@ -46,7 +39,9 @@ def emit_products(
 def products(
     _: Any, scalars: Any, places: Any, vectors: Any, first: Any, n_terms: Any, upcoming: Any, ahead: Any
 ) -> Any:
-    """With `places` as (start, member_stride, stride), for each of `GROUP` members the sum over t of
+    """Return a vector of sums of products for each of `GROUP` members.
+
+    With `places` as (start, member_stride, stride), it is the sum over t of
 
         scalars[start + member * member_stride + t * stride] * load(vectors, first + t * lanes)
 

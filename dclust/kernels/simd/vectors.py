@@ -39,7 +39,10 @@ def padded(size: int, multiple: int) -> int:
 
 @register_jitable
 def on_cache_line(room: np.ndarray) -> np.ndarray:
-    """All but 64 bytes of an array. A vector that straddles cache lines takes twice as long to load."""
+    """Return all but 64 bytes of an array, starting on a cache line.
+
+    A vector that straddles cache lines takes twice as long to load.
+    """
     skip = np.int64(-room.ctypes.data % 64) // room.itemsize
     return room[skip : skip + len(room) - 64 // room.itemsize]
 
@@ -49,10 +52,10 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 
 def in_strips(matrix: np.ndarray, dtype: DTypeLike) -> np.ndarray:
-    """A matrix as (strips, rows, lanes): its columns cut into vectors, and padded with zeros."""
+    """Return a matrix as (strips, rows, lanes): its columns cut into vectors, and padded with zeros."""
     width = n_lanes(dtype)
     n_whole, n_left = divmod(matrix.shape[1], width)
-    strips = aligned_zeros((n_whole + (n_left > 0), len(matrix), width), dtype)
+    strips = aligned_zeros((-(-matrix.shape[1] // width), len(matrix), width), dtype)
     strips[:n_whole] = matrix[:, : n_whole * width].reshape(len(matrix), n_whole, width).swapaxes(0, 1)
     strips[n_whole:, :, :n_left] = matrix[:, n_whole * width :]
     return strips

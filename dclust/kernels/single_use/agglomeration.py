@@ -11,7 +11,7 @@ COMPLETE, AVERAGE, CENTROID, WARD = range(4)
 
 @inlined
 def _least(values: np.ndarray, start: int, count: int, barred: np.ndarray) -> tuple[int, float]:
-    """The first least of some values. `barred` is padded to whole vectors, and infinite where it bars."""
+    """Return the place and value of the first least entry. `barred` is padded, and infinite where it bars."""
     best, corner = np.inf, 0
     for first in range(0, count, WIDTH):
         piece = load_like(splat(barred, 0), values, start + first, count - first) + load(barred, first)
@@ -25,7 +25,7 @@ def _least(values: np.ndarray, start: int, count: int, barred: np.ndarray) -> tu
 def _catch_up(
     matrix: np.ndarray, row: int, newest: np.ndarray, n_newest: int, seen: np.ndarray, born: np.ndarray
 ) -> None:
-    """A merge writes only its own row. Other rows copy their entry from there when they are next read."""
+    """Copy into a row its distances to the clusters merged since it was read. A merge writes only its own."""
     place = n_newest - 1
     while place >= 0 and born[newest[place]] > seen[row]:
         matrix[row, newest[place]] = matrix[newest[place], row]
@@ -38,7 +38,10 @@ def _catch_up(
 def nearest_in_matrix(
     matrix: np.ndarray, barred: np.ndarray, history: np.ndarray, n_newest: int, row: int, favoured: int
 ) -> tuple[int, float]:
-    """`history` holds the merged clusters by age, the last merge that each row has seen, and its own."""
+    """Return the cluster nearest to a row, which is `favoured` on a tie, and its distance.
+
+    `history` holds the merged clusters by age, the last merge that each row has seen, and its own.
+    """
     _catch_up(matrix, row, history[0], n_newest, history[1], history[2])
     barred[row] = np.inf
     other, distance = _least(matrix, row * len(matrix), len(matrix), barred)
@@ -57,7 +60,10 @@ def merge_in_matrix(
     gone: int,
     kept: int,
 ) -> int:
-    """The recurrence of Lance and Williams, with SciPy's order of operations. Returns the new `n_newest`."""
+    """Merge the cluster `gone` into `kept`, and return the new `n_newest`.
+
+    Distances follow the recurrence of Lance and Williams, with SciPy's order of operations.
+    """
     newest, seen, born = history[0], history[1], history[2]
     _catch_up(matrix, gone, newest, n_newest, seen, born)
     _catch_up(matrix, kept, newest, n_newest, seen, born)
@@ -79,7 +85,7 @@ def merge_in_matrix(
     count = 0
     for place in range(n_newest):
         newest[count] = cluster = newest[place]
-        count += cluster != gone and cluster != kept
+        count += 1 if cluster != gone and cluster != kept else 0
     newest[count] = kept
     return count + 1
 
@@ -100,7 +106,7 @@ def nearest_centroid(
 def grow_tree(
     distances: np.ndarray, joined: int, barred: np.ndarray, reach: np.ndarray, sources: np.ndarray
 ) -> tuple[int, float]:
-    """A step of Prim's algorithm: take in a point, given its distances, and name the next."""
+    """Take a step of Prim's algorithm: take in a point, given its distances, and name the next."""
     barred[joined] = np.inf
     for i in range(len(reach)):
         closer = distances[i] < reach[i]

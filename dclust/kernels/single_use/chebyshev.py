@@ -25,7 +25,7 @@ def recur_sparse(
     first: int,
     last: int,
 ) -> None:
-    """earlier = factor * (matrix - shift) @ vectors - earlier, for some rows of a CSR matrix.
+    """Set earlier = factor * (matrix - shift) @ vectors - earlier, for some rows of a CSR matrix.
 
     The width of `vectors` and `earlier` is a multiple of the lanes.
     """
@@ -50,7 +50,7 @@ def recur_dense(
     first: int,
     last: int,
 ) -> None:
-    """As `recur_sparse`. BLAS would first copy the matrix, which takes longer than so narrow a product."""
+    """Do as `recur_sparse` for a dense matrix, which BLAS would take longer to copy than to multiply."""
     width = vectors.shape[1]
     for a in range(first, last, 4):
         b, c, d = min(a + 1, last - 1), min(a + 2, last - 1), min(a + 3, last - 1)

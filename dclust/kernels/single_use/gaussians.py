@@ -61,11 +61,16 @@ class Results(NamedTuple):
 
 
 def pack_gaussians(means: np.ndarray, factors: np.ndarray, heights: np.ndarray, dtype: np.dtype) -> Gaussians:
-    """`factors` whiten: a scale per component and feature, or an upper triangle for each or for all."""
+    """Lay a mixture out for `sweep`.
+
+    `factors` whiten: they are a scale per component and feature, or an upper triangle for each or for all.
+    """
     n_features = means.shape[1]
     centres = means.astype(dtype)
     residues = means - centres
-    triangles = np.zeros((len(factors) * (factors.ndim == 3), n_features, padded(n_features, GROUP)), dtype)
+    triangles = np.zeros(
+        (len(factors) if factors.ndim == 3 else 0, n_features, padded(n_features, GROUP)), dtype
+    )
     if factors.ndim == 2:
         anchors, scales, offsets = centres, factors, -residues * factors
     else:
@@ -83,7 +88,7 @@ def new_results(dtype: np.dtype, **wanted: np.ndarray) -> Results:
 
 
 def sweep(rows: np.ndarray, weights: np.ndarray, model: Gaussians, results: Results) -> None:
-    """`weights` are float64 and at most 1, or empty. `rows` have the model's dtype."""
+    """Score rows of the model's dtype, and fill the `results`. `weights` are float64, at most 1, or empty."""
     n_components, n_features = model.centres.shape
     width = n_lanes(rows.dtype)
     tiles = aligned_zeros((3, _PANELS, padded(n_features, PIECE) + 1, width), rows.dtype)
@@ -98,7 +103,7 @@ def _at(tile: np.ndarray, panel: int, line: int) -> int:
 
 @inlined
 def _line(tile: np.ndarray, line: int) -> tuple[Vector, ...]:
-    """One line of every panel, which then stays in registers."""
+    """Return one line of every panel, which then stays in registers."""
     first, step = line * lanes(tile), tile.shape[1] * lanes(tile)
     return (
         load(tile, first),
@@ -116,7 +121,10 @@ def _line(tile: np.ndarray, line: int) -> tuple[Vector, ...]:
 def _score_by_triangle(
     tile: np.ndarray, panel: int, model: Gaussians, component: int, spare: np.ndarray, white: np.ndarray
 ) -> Vector:
-    """If the components share the triangle, it leaves the whitened panel in `white` for the others."""
+    """Return a component's weighted log-density for a panel.
+
+    If the components share the triangle, it leaves the whitened panel in `white` for the others.
+    """
     n_groups, n_features = model.factors.shape[1:3]
     for feature in range(n_features):
         centre, residue = model.centres[component, feature], model.residues[component, feature]
@@ -144,7 +152,7 @@ def _add_square(sums: Vector, tile: np.ndarray, at: int, terms: tuple[float, flo
 def _score_by_feature(
     tile: np.ndarray, panel: int, model: Gaussians, component: int, scores: np.ndarray
 ) -> None:
-    """Four panels at once, which keeps enough sums in flight."""
+    """Store a component's weighted log-density for four panels, which keeps enough sums in flight."""
     a = b = c = d = splat(tile, 0)
     for feature in range(model.anchors.shape[1]):
         place = component, feature
@@ -220,7 +228,10 @@ def _add_squares(
 def _add_scatter(
     tile: np.ndarray, scores: np.ndarray, component: int, model: Gaussians, spare: np.ndarray, out: Results
 ) -> None:
-    """Fills the lower triangle. The roots of the responsibilities serve as one more feature."""
+    """Add a tile to a component's sums, and to the lower triangle of its scatter.
+
+    The roots of the responsibilities serve as one more feature.
+    """
     n_features, pool = model.centres.shape[1], min(component, len(out.scatter) - 1)
     for panel in range(_PANELS):
         root = sqrt(load(scores, _at(scores, panel, component)))
@@ -240,7 +251,7 @@ def _add_scatter(
                 out.sums[component, j] += total(sums)
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def _sweep(
     rows: np.ndarray,
     weights: np.ndarray,

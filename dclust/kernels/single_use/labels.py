@@ -9,7 +9,7 @@ _NEGLIGIBLE = 1e-17
 
 @kernel
 def last_rows(codes: np.ndarray, n_codes: int) -> np.ndarray:
-    """The last row that has each code, or -1."""
+    """Return the last row that has each code, or -1."""
     rows = np.full(n_codes, -1)
     for row in range(len(codes)):
         rows[np.uintp(codes[row])] = row
@@ -44,7 +44,7 @@ def add_cells(
 
 @kernel
 def expected_information(size: float, other_sizes: np.ndarray, n_rows: float) -> np.ndarray:
-    """The mean of n log(n / expected n), for the overlap n of a class with random ones of the other sizes.
+    """Return the mean of n log(n / expected n), for a class's overlap n with random ones of other sizes.
 
     The hypergeometric weights are walked outward from their mode by their ratio until they vanish, and
     divided by their sum. That needs no factorials, whose logarithms cancel badly at large counts.

@@ -56,7 +56,7 @@ def pack_band(
     shapes: np.ndarray,
     dtype: DTypeLike,
 ) -> Band:
-    """`dtype` is that of the tile's arithmetic, and `scale` is as in a `Frame`."""
+    """Lay clusters' members out for a tile whose arithmetic has `dtype`. `scale` is as in a `Frame`."""
     starts, group_starts = (np.concatenate([[0], np.cumsum(n)]) for n in (sizes, -(-sizes // GROUP)))
     packed = np.zeros((group_starts[-1], members.shape[1] + 1, GROUP), dtype)
     band = Band(first, members, starts, group_starts, packed, means.astype(members.dtype), scale, shapes)
@@ -85,7 +85,7 @@ class Sums(NamedTuple):
 def distance_sums(
     rows: np.ndarray, codes: np.ndarray, wanted: np.ndarray, band: Band, sizes: np.ndarray
 ) -> Sums:
-    """Only the pairs in `wanted`, a mask of the band's clusters by rows, are measured."""
+    """Sum the rows' distances to a band's clusters, as far as `wanted`, (clusters, rows), asks for them."""
     sums = Sums(np.zeros(len(rows)), np.full(len(rows), np.inf), np.zeros(len(rows), np.int32))
     panels = new_panels(_PANELS, rows.shape[1], band.packed.dtype)
     _sum_clusters(rows, codes, wanted, band, sizes, panels, sums)

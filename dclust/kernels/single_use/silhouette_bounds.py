@@ -16,8 +16,10 @@ _MIN_MEMBERS = 64
 
 
 def shapes_of(members: np.ndarray, sizes: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """For each cluster, as shares of its variance: a bound on its variance in any one direction, and the
-    deviation of its members' squared distances from the mean. Both are infinite where they would not pay.
+    """Return two measures of each cluster's shape, as shares of its variance.
+
+    They are a bound on its variance in any one direction, and the deviation of its members' squared distances
+    from the mean. Both are infinite where they would not pay.
     """
     shapes, ends = np.full((len(sizes), 2), np.inf), np.cumsum(sizes)
     for cluster in np.flatnonzero((sizes >= _MIN_MEMBERS) & (members.shape[1] >= _MIN_FEATURES)):
@@ -40,7 +42,10 @@ def possible_neighbours(
     shapes: np.ndarray,
     slack: float,
 ) -> np.ndarray:
-    """A mask of the clusters that have `shapes`, from `first`, by rows. A row wants its own cluster too."""
+    """Return a mask, (clusters, rows), of each row's own cluster and those that may be its nearest.
+
+    The clusters are those that have `shapes`, from `first` on.
+    """
     wanted = np.zeros((len(shapes), len(codes)), np.bool_)
     for row in range(len(codes)):
         bound = np.inf

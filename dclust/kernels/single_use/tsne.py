@@ -7,9 +7,7 @@ import numpy as np
 
 from dclust.kernels.compile import kernel
 from dclust.kernels.simd.operations import fma, lanes, load, splat, store, where
-from dclust.kernels.simd.vectors import (
-    LANE_NUMBERS,
-)
+from dclust.kernels.simd.vectors import LANE_NUMBERS
 
 
 @kernel(fastmath={"reassoc", "contract"})
