@@ -13,8 +13,7 @@ from dclust.cli.statuses import exit_status
 from dclust.cli.summaries import show_plan, show_run
 from dclust.cli.text import Json
 from dclust.errors import RunCancelledError, RunStoppedError
-from dclust.service.workers.processes import PRELOAD, reuse_freed_memory, start_fork_server
-from dclust.service.workers.start_up import importing
+from dclust.service.workers.processes import PRELOAD, importing, reuse_freed_memory, start_fork_server
 
 if TYPE_CHECKING:
     from dclust.service.job.schema import Job

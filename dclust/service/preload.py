@@ -1,7 +1,6 @@
 """Importing this makes a process ready to be a worker. `dask worker --preload` takes it."""
 
-from dclust.service.workers.processes import reuse_freed_memory
-from dclust.service.workers.start_up import importing
+from dclust.service.workers.processes import importing, reuse_freed_memory
 
 reuse_freed_memory()
 with importing():

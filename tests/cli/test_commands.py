@@ -28,7 +28,7 @@ def dclust(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(cli, "gc", Unchanged())
-    monkeypatch.setattr("dclust.service.workers.start_up.gc", Unchanged())
+    monkeypatch.setattr("dclust.service.workers.processes.gc", Unchanged())
     monkeypatch.setattr("dclust.cli.running.start_fork_server", Unchanged())
     monkeypatch.setattr(signal, "signal", Unchanged())
     monkeypatch.setattr("sys.unraisablehook", sys.unraisablehook)

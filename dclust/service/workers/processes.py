@@ -1,10 +1,13 @@
 """A process's start and its memory. Settings are changed only in the command and in its workers."""
 
 import ctypes
+import gc
 import os
 import platform
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 PRELOAD = "dclust.service.preload"
 
@@ -13,8 +16,19 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from malloc.h
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """Hide what is imported inside from the garbage collector: half a million objects that never die."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def reuse_freed_memory() -> None:
-    """Makes glibc reuse the memory of one block for the next.
+    """Make glibc reuse the memory of one block for the next.
 
     By default it keeps a heap for each thread, and in Dask's workers it hands each large array back to the
     system, whose page faults then take longer than the arithmetic.
@@ -25,13 +39,13 @@ def reuse_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """A process that runs job after job would otherwise stay as large as its gaps ever made it."""
+    """Hand free memory back to the system, or a process that runs job after job would never shrink."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def start_fork_server() -> None:
-    """Local workers are then forks of a process that loads the libraries while this one loads its own.
+    """Start a process that loads the libraries while this one loads its own. Local workers are its forks.
 
     It returns at once, and the server ends with this process.
     """
