@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 from dask import config, is_dask_collection, optimize
-from dask._task_spec import convert_legacy_graph
 
 from dclust.engine.block import Block, Output
+from dclust.engine.execution.dask_internals import tasks_of
 from dclust.engine.execution.shared_values import common_keys, literal_keys
 from dclust.engine.layout import Layout
 from dclust.engine.merging import Span
@@ -36,7 +36,7 @@ class Aligned:
 
     @cached_property
     def graph(self) -> dict[Any, Any]:
-        return convert_legacy_graph(dict(self._optimized.__dask_graph__()))
+        return tasks_of(self._optimized)
 
     @cached_property
     def _common_keys(self) -> set[Any]:
@@ -71,7 +71,7 @@ class Kept:
     spans: dict[Span, Any] = field(default_factory=dict)
     n_bytes: int = 0  # with room for their caches, and with what earlier stages keep
     client: Any = None
-    seconds: dict[str, float] = field(default_factory=dict)  # that the last pass of each name took
+    summary_sizes: dict[str, int] = field(default_factory=dict)  # of the last pass of each name, in values
 
     @property
     def n_blocks(self) -> int:

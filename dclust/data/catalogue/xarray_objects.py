@@ -10,6 +10,11 @@ from dclust.data.catalogue.stores import Catalogue, geo_attributes
 from dclust.data.catalogue.valid_range import Limits, valid_limits
 
 
+def is_loaded(variable: Any) -> bool:
+    """Return whether a variable's values are in memory. xarray has only a private name for that."""
+    return bool(variable._in_memory)
+
+
 class XarrayCatalogue(Catalogue):
     title = "the xarray object"
 
@@ -35,7 +40,7 @@ class XarrayCatalogue(Catalogue):
         if name not in self._keys:
             return None
         variable = self.dataset.variables[self._keys[name]]
-        if variable.chunks is None and not variable._in_memory:
+        if variable.chunks is None and not is_loaded(variable):
             variable = variable.chunk(variable.encoding.get("preferred_chunks") or "auto")
         array = variable.values if variable.chunks is None else variable.data
         mapping = {key: value for key, value in variable.encoding.items() if key == "grid_mapping"}

@@ -6,10 +6,11 @@ from typing import Any
 from uuid import uuid4
 
 from dask.optimization import cull
-from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.task_spec import DataNode, List, TaskRef
 
 from dclust.engine.blocks import Aligned, Blocks, Stage, prepare
 from dclust.engine.context import Observer, active_client, current, local_threads
+from dclust.engine.execution.dask_internals import new_task
 from dclust.engine.execution.release_check import on_release, this_release
 from dclust.engine.execution.scheduling import Graph, compute, start
 from dclust.engine.execution.shared_values import held, released_later
@@ -49,7 +50,7 @@ class Builder:
     def add(self, name: str, function: Callable[..., Any], *arguments: Any, reads: bool = False) -> TaskRef:
         """A task that `reads` goes to whichever worker is free, not to the one that has its arguments."""
         key = (f"{name}-{self._token}", len(self.graph))
-        self.graph[key] = Task(key, on_release, this_release(), function, *arguments, _data_producer=reads)
+        self.graph[key] = new_task(key, on_release, this_release(), function, *arguments, reads=reads)
         return TaskRef(key)
 
     def share(self, value: Any, n_tasks: int = 1) -> Any:
