@@ -1,0 +1,1 @@
+"""Runs that are killed, frozen or cut off at random: `python -m benchmarks.faults --help`."""
