@@ -38,7 +38,7 @@ from dclust.service.pipeline.report_files import Material, draw_report, prepare_
 from dclust.service.pipeline.stage import State
 from dclust.service.store.attempt import Attempt
 from dclust.service.store.checkpoints import Checkpoints
-from dclust.service.store.history import publish
+from dclust.service.store.history import publish, restore_history
 from dclust.service.store.lock import lock_of
 from dclust.service.store.record import Run
 from dclust.service.store.retention import discard, prune
@@ -125,8 +125,8 @@ def conduct(plan: Plan, attempt: Attempt, display: Display, check_workers: bool)
             monitor.log(f"Run {run.run_id}: {n_rows:,} rows of {n_features:,} features")
             for message in run.warnings:
                 monitor.log(f"Warning: {message}")
-            _open_checkpoints(monitor)
             stack.enter_context(monitor.watching())
+            _open_checkpoints(monitor)  # reading those of a long run may outlast a lease
             if client is not None and check_workers:
                 check_storage(client, job.input.store, job.output.store, run.run_id)
             material = _work(plan, monitor)
@@ -170,6 +170,7 @@ def _complete(material: Material | None, monitor: Monitor) -> None:
         + "".join(f"; {u}" for u in run.unmet)
     )
     monitor.store_log()
+    restore_history(monitor.output)  # once this run is complete, a new history would count it as published
     monitor.attempt.complete()
 
 

@@ -14,6 +14,7 @@ from dclust.service.job.durations import parse_duration
 from dclust.service.job.loading import JobSource, load_job
 from dclust.service.monitor.deadline import Deadline
 from dclust.service.monitor.display import Display
+from dclust.service.monitor.monitor import Monitor
 from dclust.service.pipeline.plan import Plan, make_plan
 from dclust.service.runner import conduct, planned
 from dclust.service.store.attempt import Attempt
@@ -57,6 +58,7 @@ def submit(
             return run
         cluster: Any = active_client()
         try:
+            lock.confirm()  # had another run come between, this one would hand out the same ids
             check_storage(cluster, job.input.store, str(output), run.run_id)
             key = f"dclust-driver-{run.run_id}-{submission}"
             future = cluster.submit(
@@ -130,20 +132,23 @@ def _take_over(output: RunStore, run_id: str, lock: Lock) -> Attempt | None:
 def _drive(attempt: Attempt, wait: float) -> None:
     with ExitStack() as stack:
         try:
-            stack.enter_context(computing_from_worker(wait))
-            plan = _plan_again(attempt)
+            job = load_job(attempt.run.job)
+            deadline = Deadline.of(job, attempt.run.started)
+            with Monitor(attempt, Display(), deadline).watching():  # listing an input may outlast a lease
+                stack.enter_context(computing_from_worker(wait))
+                _adopt(plan := deadline.within(lambda: make_plan(job)), attempt)
+        except OutputBusyError:  # the run is another copy's
+            return
         except Exception as error:
             _fail(attempt, error)
             return
         conduct(plan, attempt, Display(), check_workers=False)
 
 
-def _plan_again(attempt: Attempt) -> Plan:
-    """Plan the run's job, on an input that may have grown since it was submitted."""
-    run, job = attempt.run, load_job(attempt.run.job)
-    plan = Deadline.of(job, run.started).within(lambda: make_plan(job))
+def _adopt(plan: Plan, attempt: Attempt) -> None:
+    """Record what the plan found. The input may have grown since the job was submitted."""
+    run = attempt.run
     found = plan.table.fingerprint(), plan.saved_model.run_id if plan.saved_model else run.model_run
     if found != (run.input_fingerprint, run.model_run) and RESULT in attempt.folder.names():
         raise InputChangedError("The input changed while the result was half written. Run the job again.")
     (run.input_fingerprint, run.model_run), run.versions = found, versions()
-    return plan

@@ -50,6 +50,11 @@ def update_history(output: RunStore, change: Callable[[History], object]) -> His
     return versions[-1]
 
 
+def restore_history(output: RunStore) -> History:
+    """Return the history, which is worked out and stored first if it is absent or damaged."""
+    return update_history(output, lambda history: None)
+
+
 def awaits_publishing(output: RunStore, run: Run, history: History | None) -> bool:
     """Whether a run has succeeded, and `latest` has yet to name it."""
     is_new = run.status == "succeeded" and history is not None and run.run_id not in history.published

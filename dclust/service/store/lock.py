@@ -133,20 +133,17 @@ class _FileLock(Lock):
             self._require_ours(self.folder.read(LOCK))
             for _ in range(_TRIES):
                 if self._take(self._path):
-                    return None
+                    return
                 time.sleep(_PAUSE_SECONDS)
         except (PermissionError, FileExistsError, IsADirectoryError, NotADirectoryError) as error:
             raise InputError(
                 f"Cannot write to output.store, {self.folder.location}: {error.strerror}."
             ) from None
-        if (other := self.holder()) is None:
-            return self.acquire()
-        self._yield_to(other)
-        # The other copy keeps its flock, but on a file that no longer has the name.
+        self._yield_to(self.holder())
+        # An earlier copy, or a `dclust status` that froze, keeps its flock on a file that has lost the name.
         with self.folder.temporary(LOCK) as replacement:
             self._take(replacement)
             replacement.replace(self._path)
-        return None
 
     def _take(self, path: Path) -> bool:
         self._file = path.open("a+b", buffering=0)

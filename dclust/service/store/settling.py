@@ -1,6 +1,6 @@
 """Finishing what drivers left undone when they died: the end of a record, or the swap of `latest`."""
 
-from dclust.service.store.history import History, publish, update_history
+from dclust.service.store.history import History, publish, restore_history
 from dclust.service.store.lock import Lock
 from dclust.service.store.record import Run
 from dclust.service.store.run_store import RunStore
@@ -12,7 +12,7 @@ def settle(output: RunStore, lock: Lock) -> tuple[History, list[Run]]:
     Returns its history, and the runs since the last complete one, newest first. All of them have ended,
     so a driver that was only frozen can no longer complete one.
     """
-    history = update_history(output, lambda history: None)
+    history = restore_history(output)
     unfinished: list[Run] = []
     for run in output.runs():
         while not run.is_over:
