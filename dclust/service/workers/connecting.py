@@ -136,6 +136,7 @@ def _connected(address: str, wait_seconds: float) -> "Iterator[Client]":
         ) from None
     except (OSError, RuntimeError) as error:
         reason = str(error.__cause__ or error).rpartition(">: ")[2]  # without the name of Dask's connector
+        reason = reason or f"it did not answer within {wait_seconds:g} s."
         raise ClusterError(f"Cannot reach the scheduler at {address}: {reason}") from None
     with _closing(client):
         yield client
