@@ -37,6 +37,7 @@ from dclust.service.control import logs as logs
 from dclust.service.control import runs as runs
 from dclust.service.control import status as status
 from dclust.service.control import wait as wait
+from dclust.service.exporting.export import export as export
 from dclust.service.runner import run as run
 from dclust.service.store.model import Model as Model
 from dclust.service.store.model import load_model as load_model

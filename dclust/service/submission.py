@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from dclust.engine.context import active_client
+from dclust.engine.execution.release_check import on_release, this_release
 from dclust.engine.execution.waiting import ask
 from dclust.errors import ClusterError, InputChangedError, InputError, OutputBusyError, RunEndedError
 from dclust.service.admission import admit, versions
@@ -61,9 +62,8 @@ def submit(
             lock.confirm()  # had another run come between, this one would hand out the same ids
             check_storage(cluster, job.input.store, str(output), run.run_id)
             key = f"dclust-driver-{run.run_id}-{submission}"
-            future = cluster.submit(
-                drive_submitted, str(output), run.run_id, submission, wait, key=key, priority=_PRIORITY
-            )
+            task = on_release, this_release(), drive_submitted, str(output), run.run_id, submission, wait
+            future = cluster.submit(*task, key=key, priority=_PRIORITY)
             fire_and_forget(future)
             _hand_over(future, attempt)
         except BaseException as error:

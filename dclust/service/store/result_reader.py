@@ -50,6 +50,10 @@ class _EveryChunk(WrapperStore[Any]):
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         return self._required(key, await super().get(key, prototype, byte_range))
 
+    def get_sync(self, key: str, **options: Any) -> Any:
+        """Later releases of Zarr may read a disk this way."""
+        return self._required(key, self._store.get_sync(key, **options))
+
     def _required(self, key: str, data: Any) -> Any:
         if data is None and "c" in key.split("/")[1:]:
             raise DamagedRunError(

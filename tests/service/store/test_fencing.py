@@ -24,6 +24,7 @@ from dclust.service.job.loading import load_job
 from dclust.service.monitor import monitor
 from dclust.service.pipeline import saving
 from dclust.service.pipeline.plan import make_plan
+from dclust.service.store import lock
 from dclust.service.store.lock import LOCK, lock_of
 from dclust.service.store.run_store import RunStore
 
@@ -112,6 +113,7 @@ def watched(monkeypatch):
     monkeypatch.setattr(layout, "MAX_BLOCK_BYTES", 2**12)
     monkeypatch.setattr(folder, "PUT_SECONDS", 0)
     monkeypatch.setattr(folder, "_sync", id)
+    monkeypatch.setattr(lock, "_PAUSE_SECONDS", 0)
     monkeypatch.setattr(page, "page", lambda run, *_: run.model_dump_json())  # drawing is slow
     monkeypatch.setattr(distributed, "secede", int)
     monkeypatch.setattr(submission, "computing_from_worker", nullcontext)
@@ -133,8 +135,8 @@ class Trial:
         self.first = dclust.run(self.job | {"seed": 1, "output": {"store": place, "report": False}})
         self.drive = lambda: dclust.run(self.job)
         if successor == "restart":
-            with lock_of(self.output.folder, "submission") as lock:
-                run = admit(make_plan(load_job(self.job)), self.output, lock, False, None).run
+            with lock_of(self.output.folder, "submission") as held:
+                run = admit(make_plan(load_job(self.job)), self.output, held, False, None).run
             self.drive = lambda: submission.drive_submitted(place, run.run_id, "submission", 30)
 
     def freeze_at(self, n):
