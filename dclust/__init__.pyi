@@ -9,6 +9,7 @@ from dclust.algorithms.agglomerative.agglomerative import AgglomerativeClusterin
 from dclust.algorithms.choose_k.choose_k import choose_k as choose_k
 from dclust.algorithms.density.dbscan import DBSCAN as DBSCAN
 from dclust.algorithms.embedding.tsne import TSNE as TSNE
+from dclust.algorithms.filling.gap_filler import GapFiller as GapFiller
 from dclust.algorithms.kmeans.isodata import ISODATA as ISODATA
 from dclust.algorithms.kmeans.kmeans import KMeans as KMeans
 from dclust.algorithms.kmeans.minibatch import MiniBatchKMeans as MiniBatchKMeans

@@ -7,7 +7,8 @@ from contextvars import ContextVar
 
 NO_ROWS = (
     "No complete row is left. Besides rows with missing values, a log step leaves out those with a value of "
-    "-offset or less, and the cosine metric those that are all zero."
+    "-offset or less, a fill step those with a share of their values below min_valid, and the cosine metric "
+    "those that are all zero."
 )
 OVERFLOW = (
     "Squared distances overflow float64. Declare a fill value such as -1.8e308 as nodata, "

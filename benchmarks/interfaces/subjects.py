@@ -54,6 +54,9 @@ FAISS = partial(fixed, "faiss", peers.Faiss, n_clusters=K)
 NEAREST_ROW = fixed("sklearn", peers.NearestRows, ("predict",), n_neighbors=1)
 
 ESTIMATORS = {
+    "fill": Subject(
+        TRANSFORMS, [fixed("sklearn", partial(call, "sklearn.impute:SimpleImputer"))], {"method": "mean"}
+    ),
     "standardize": Subject(INVERTS, [alike("sklearn.preprocessing:StandardScaler")]),
     "minmax": Subject(INVERTS, [alike("sklearn.preprocessing:MinMaxScaler")]),
     "clip": Subject(TRANSFORMS, [fixed("sklearn", peers.Clip)]),

@@ -31,7 +31,7 @@ from dclust.data.table.from_arrays import (
 from dclust.data.table.table import Table
 from dclust.data.table.usable_features import table_for_model
 from dclust.engine.block import Output
-from dclust.engine.blocks import Blocks
+from dclust.engine.blocks import Blocks, RowKind
 from dclust.engine.context import Reserve, using
 from dclust.engine.driver import drive
 from dclust.engine.execution.shared_values import releasing
@@ -60,6 +60,8 @@ class Estimator(BaseEstimator):
     per_row_attributes: ClassVar[tuple[str, ...]] = ()
     # The names that `outputs` always has, known before the fit.
     arrays: ClassVar[frozenset[str]] = frozenset()
+    # The kind of rows that input is read as, for the fit and for the outputs.
+    accepts: ClassVar[RowKind] = RowKind.COMPLETE
     # Of the fit's passes, those that a job can make within passes of its own: see `pilot` and `closing`.
     pilot_passes: Any = 0
     closing_passes: ClassVar[int] = 0
@@ -133,8 +135,8 @@ class Estimator(BaseEstimator):
 
     def _training_table(self, X: Any, sample_weight: Any = None) -> Table:
         if is_in_memory(X):
-            return with_weights(array_table(self._validated(X, reset=True)), sample_weight)
-        table = as_table(X, sample_weight)
+            return with_weights(array_table(self._validated(X, reset=True), self.accepts), sample_weight)
+        table = as_table(X, sample_weight, self.accepts)
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.pop("dropped_features_", None)
         if table.feature_names is not None:
@@ -147,13 +149,15 @@ class Estimator(BaseEstimator):
         """Input for a fitted model, with its features in the order of the fit."""
         check_is_fitted(self)
         if is_in_memory(X):
-            return with_weights(array_table(self._validated(X, reset=False)), sample_weight).blocks
+            return with_weights(
+                array_table(self._validated(X, reset=False), self.accepts), sample_weight
+            ).blocks
         names, dropped = getattr(self, "feature_names_in_", None), getattr(self, "dropped_features_", ())
-        table = with_weights(table_of(X), sample_weight)
+        table = with_weights(table_of(X, self.accepts), sample_weight)
         return table_for_model(table, self.n_features_in_, names, dropped).blocks
 
     def _validated(self, X: Any, reset: bool) -> np.ndarray:
-        return validate_data(self, unmasked(X, "X"), reset=reset, ensure_all_finite=False)
+        return validate_data(self, unmasked(X, "X", self.accepts), reset=reset, ensure_all_finite=False)
 
     def _apply(self, name: str, X: Any) -> Any:
         blocks = self._new_blocks(X)

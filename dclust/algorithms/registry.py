@@ -22,6 +22,7 @@ class Entry(NamedTuple):
 
 
 ALGORITHMS = {
+    "fill": Entry("GapFiller"),
     "standardize": Entry("StandardScaler"),
     "minmax": Entry("MinMaxScaler"),
     "normalize": Entry("Normalizer"),

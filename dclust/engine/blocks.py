@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -16,6 +17,13 @@ from dclust.engine.merging import Span
 from dclust.errors import InputError
 
 MAX_FEATURES = 50_000_000
+
+
+class RowKind(Enum):
+    """What the rows of blocks may be like. Each estimator declares the kind that it accepts."""
+
+    COMPLETE = "complete"
+    WITH_GAPS = "with gaps"  # NaN stands for a missing value
 
 
 class Aligned:
@@ -95,6 +103,7 @@ class Blocks:
     kept: Kept = field(default_factory=Kept)
     within: Span | None = None  # passes visit only these blocks; see `execution.reducing.in_parts`
     pilot: Any = None  # a sample of these very rows that an earlier pass drew; see `Estimator.pilot`
+    kind: RowKind = RowKind.COMPLETE
 
     @classmethod
     def from_reader(
@@ -142,6 +151,10 @@ class Blocks:
         inputs = tuple(Aligned(array, self.layout) for array in arrays)
         return replace(self, stages=(*self.stages, Stage(function, inputs)), pilot=None, **changes)
 
+    def accepted_as(self, kind: RowKind) -> Self:
+        """Return the rows that a step which accepts this kind can take. The others become missing."""
+        return self if self.kind in (kind, RowKind.COMPLETE) else self.then(_complete_rows, kind=kind)
+
     def transformed(self, output: Output) -> Self:
         return self.then(partial(_transform, output), n_features=output.width, dtype=np.dtype(output.dtype))
 
@@ -160,6 +173,10 @@ def prepare(
         for function, stage_pieces in zip(functions, block_pieces, strict=True):
             block = function(block, *stage_pieces)
         yield block
+
+
+def _complete_rows(block: Block) -> Block:
+    return block.where(~np.isnan(block.rows).any(axis=1))
 
 
 def _transform(output: Output, block: Block) -> Block:

@@ -32,7 +32,7 @@ _LABELS = {
     "long_name": "Cluster id; -1 is noise or an outlier, -2 a row with missing values",
     "nodata": MISSING,
 }
-_RESERVED = {"cluster", "component", "rank", "size", "centres", "exemplars"}
+_RESERVED = {"cluster", "component", "rank", "size", "centres", "exemplars", "filled"}
 _RESERVED |= {"labels", "distance", "distances", "probabilities", "log_density", "silhouette", "embedding"}
 
 

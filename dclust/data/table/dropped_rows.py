@@ -1,11 +1,12 @@
 """What reading leaves out: counted beside a pass that is made anyway, and then judged."""
 
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dclust.engine.block import Block
-from dclust.engine.blocks import Blocks, Stage
+from dclust.engine.blocks import Blocks, RowKind, Stage
 from dclust.engine.passes import Fit, Pairs, Reduce, Request, Whole, reduce
 from dclust.errors import InputError, warn
 
@@ -16,11 +17,21 @@ def losses_of(block: Block) -> np.ndarray | None:
     return block.losses
 
 
+def without_partial_rows(block: Block, keep: np.ndarray) -> Block:
+    """Return the block without the rows that have too many gaps, which are counted among its losses."""
+    kept = block.where(keep)
+    if kept is block or block.losses is None:
+        return kept
+    losses = block.losses.copy()
+    losses[:2] += np.array([-1, 1]) * (len(block) - len(kept))
+    return replace(kept, losses=losses)
+
+
 def judge_losses(reader: Any, losses: np.ndarray | None) -> None:
     """Warn of values outside a valid range, and refuse a table that loses most of its rows to gaps.
 
-    `losses` is the sum of every `Block.losses`: the complete rows, the rows that hold only some of their
-    values, and for each of the reader's fields the values outside its valid range.
+    `losses` is the sum of every `Block.losses`: the rows that are kept, those that are left out though they
+    hold some values, and for each of the reader's fields the values outside its valid range.
     """
     if losses is None:
         return
@@ -31,8 +42,15 @@ def judge_losses(reader: Any, losses: np.ndarray | None) -> None:
                 f"{count:,} values of {field.name} lie outside its valid range, and count as missing. "
                 'If the range is wrong, set valid_range = "ignore".'
             )
-    if n_partial > n_complete and not reader.drops_most_rows:
-        n_rows = n_complete + n_partial
+    if n_partial <= n_complete or reader.drops_most_rows:
+        return
+    n_rows = n_complete + n_partial
+    if reader.kind is RowKind.WITH_GAPS:
+        warn(
+            f"{n_partial:,} of the {n_rows:,} rows that hold values have too few of them to be filled, and "
+            "count as missing. Lower min_valid in the fill step to keep them."
+        )
+    else:
         raise InputError(
             f"Only {n_complete:,} of the {n_rows:,} rows that hold values have every feature, so "
             f"{n_partial / n_rows:.0%} would be left out. Fill the gaps first, as with a fill step; select "

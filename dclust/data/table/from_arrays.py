@@ -13,11 +13,11 @@ from dclust.data.table.foreign_objects import is_array_like, require_array_like
 from dclust.data.table.table import Table
 from dclust.data.table.usable_features import usable_table
 from dclust.engine.block import Block, Output
-from dclust.engine.blocks import Blocks, Kept
+from dclust.engine.blocks import Blocks, Kept, RowKind
 from dclust.engine.layout import Layout
 from dclust.engine.mapping import map_rows
 from dclust.errors import InputError
-from dclust.kernels.rows.finite import all_below
+from dclust.kernels.rows.finite import all_below, any_infinite
 from dclust.kernels.rows.interleave import interleave
 
 _ORIGIN = "_dclust_rows"
@@ -42,34 +42,36 @@ def _needs_opening(X: Any) -> bool:
     return library == "zarr" or isinstance(X, str | PathLike)
 
 
-def as_table(X: Any, sample_weight: Any = None) -> Table:
-    """Ready for a first pass, and so without the features that are missing in every row."""
-    return with_weights(usable_table(table_of(X)), sample_weight)
+def as_table(X: Any, sample_weight: Any = None, kind: RowKind = RowKind.COMPLETE) -> Table:
+    """Return any input as a table that is ready for a fit: without the features that no row has."""
+    return with_weights(usable_table(table_of(X, kind)), sample_weight)
 
 
-def table_of(X: Any) -> Table:
-    """Reads no data."""
+def table_of(X: Any, kind: RowKind = RowKind.COMPLETE) -> Table:
+    """Return any input as a table of rows of this kind, without reading data."""
     if isinstance(X, Table):
-        return X
+        return X.giving(kind)
     if _needs_opening(X):
         from dclust.data.table.opening import bare_table
 
-        return bare_table(X)
+        return bare_table(X).giving(kind)
     if is_dask_collection(X):
         name, blocks = getattr(X, _ORIGIN, (None, None))
         # Assigning to a Dask array renames it.
         if name == getattr(X, "name", "") and blocks is not None:
             return Table(blocks)
-        return array_table(_checked_dask_array(X))
+        return array_table(_checked_dask_array(X), kind)
     require_array_like(X, "X")
     from sklearn.utils import check_array
 
-    return array_table(check_array(unmasked(X, "X"), ensure_all_finite=False))
+    return array_table(check_array(unmasked(X, "X", kind), ensure_all_finite=False), kind)
 
 
-def unmasked(array: Any, name: str) -> Any:
-    """Conversion to a plain array would take what lies under a mask for data."""
+def unmasked(array: Any, name: str, kind: RowKind = RowKind.COMPLETE) -> Any:
+    """Refuse masked values, or make them gaps. A plain array would take what lies under the mask for data."""
     if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+        if kind is RowKind.WITH_GAPS:
+            return array.astype(working_dtype(array.dtype)).filled(np.nan)
         remedy = "Open it with dclust.open_table" if name == "X" else "Fill them with 0"
         raise InputError(f"{name} has masked values. {remedy} to leave such rows out.")
     return array
@@ -110,14 +112,15 @@ def _checked_dask_array(X: Any) -> Any:
     return X
 
 
-def array_table(array: Any) -> Table:
-    """A numeric NumPy or Dask array of rows by features, which must hold no NaN or infinity."""
+def array_table(array: Any, kind: RowKind = RowKind.COMPLETE) -> Table:
+    """Return the table of a NumPy or Dask array. Reading refuses infinity, and NaN in complete rows."""
     lazy = is_dask_collection(array)
     n_rows, n_features = array.shape
     dtype = working_dtype(array.dtype)
     layout = Layout.over((n_rows,), (array.chunksize[0] if lazy else 1,), n_features * dtype.itemsize)
-    read = partial(_finite_block, layout, dtype)
-    return Table(Blocks.from_reader(read, layout, n_features, dtype, [array], in_memory=not lazy))
+    read = partial(_checked_block, layout, dtype, kind)
+    blocks = Blocks.from_reader(read, layout, n_features, dtype, [array], in_memory=not lazy)
+    return Table(blocks if kind is blocks.kind else replace(blocks, kind=kind))
 
 
 def with_weights(table: Table, weights: Any) -> Table:
@@ -138,21 +141,28 @@ def with_weights(table: Table, weights: Any) -> Table:
     return replace(table, blocks=blocks.then(_weigh, weights, weighted=True))
 
 
-def _finite_block(layout: Layout, dtype: np.dtype, index: int, piece: np.ndarray) -> Block:
+def _checked_block(layout: Layout, dtype: np.dtype, kind: RowKind, index: int, piece: np.ndarray) -> Block:
     if isinstance(piece, np.ma.MaskedArray):
         piece = np.ma.filled(piece.astype(dtype), np.nan)
     rows = _in_row_order(piece, dtype)
-    if piece.dtype.kind == "f" and not all_below(rows.reshape(-1), rows.dtype.type(np.inf)):
+    if kind is RowKind.WITH_GAPS:
+        if any_infinite(rows.reshape(-1)):
+            row = layout.region(index)[0].start + int(np.isinf(rows).any(axis=1).argmax())
+            raise InputError(
+                f"Input X contains infinity, for example in row {row}. "
+                "Open it with dclust.open_table to take such values as gaps."
+            )
+    elif piece.dtype.kind == "f" and not all_below(rows.reshape(-1), rows.dtype.type(np.inf)):
         row = layout.region(index)[0].start + int(np.argmin(np.isfinite(rows).all(axis=1)))
         raise InputError(
             f"Input X contains NaN or infinity, for example in row {row}. "
-            "Open it with dclust.open_table to leave such rows out."
+            "Open it with dclust.open_table to leave such rows out, or fill them with dclust.GapFiller."
         )
     return Block(layout, index, rows)
 
 
 def _in_row_order(piece: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Data frames and Fortran arrays lie by columns, which NumPy is slow to transpose."""
+    """Return a C-contiguous array. Data frames lie by columns, which NumPy is slow to transpose."""
     by_columns = piece.strides[0] == piece.itemsize and piece.flags.aligned and not piece.flags.c_contiguous
     is_worth_it = piece.size >= _INTERLEAVED_VALUES and piece.shape[1] >= _INTERLEAVED_FEATURES
     if not (by_columns and is_worth_it and piece.dtype in _INTERLEAVED):

@@ -76,7 +76,7 @@ def open_table(
         Parts of dimensions, by position: a number, a list, a slice, or the name of a boolean array.
     where : dict, optional
         Conditions on other arrays, such as `{"cloud": {"max": 0.2}}`, with `min`, `max` and `in`.
-        Rows that fail one are left out.
+        Rows that fail one are left out. An array along a feature dimension masks single values.
     ids : str, optional
         An array of row ids, which becomes a coordinate of the result.
     nodata : float or list of float, optional
@@ -184,7 +184,12 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
     columns = {}
     for key, name in (named | dict(zip(conditions, spec.where, strict=True))).items():
         if name is not None:
-            field = along(name, key, stored_rows)
+            try:
+                field = along(name, key, stored_rows)
+            except InputError:
+                if key not in conditions:
+                    raise
+                field = along(name, key, sizes)  # it masks single values
             if key in conditions:
                 conditions[key] = checked(conditions[key], catalogue.field(name, key))
             is_coordinate = any(field.name == coord.name for coord in coords.values())
@@ -203,6 +208,7 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
         layout,
         tuple(rows),
         feature_dims,
+        tuple(len(picks.get(dim, range(sizes[dim]))) for dim in feature_dims),
         widths,
         dtype,
         tuple(features),

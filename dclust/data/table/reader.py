@@ -1,4 +1,4 @@
-"""From fields to a block of complete rows. A reader travels to the workers, and holds no credentials."""
+"""From fields to a block of rows. A reader travels to the workers, and holds no credentials."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,11 +16,12 @@ from dclust.data.table.selection import satisfies
 from dclust.data.table.spec import Condition
 from dclust.data.table.unwritten_rows import leave_out_unwritten
 from dclust.engine.block import MISSING, Block
+from dclust.engine.blocks import RowKind
 from dclust.engine.context import local_threads
 from dclust.engine.layout import Layout
 from dclust.engine.threads import on_threads
 from dclust.errors import InputError
-from dclust.kernels.rows.finite import all_below, mark_complete_rows
+from dclust.kernels.rows.finite import all_below, blank_gaps, blank_masked, mark_complete_rows
 from dclust.kernels.rows.interleave import interleave
 
 Cut = tuple[slice, ...]
@@ -29,18 +30,24 @@ _THREADED_VALUES = 2**16
 
 
 class Census(NamedTuple):
+    """How many of a region's rows and values are missing."""
+
     n_rows: int  # that `where` and the weights leave in
-    n_complete: int
+    n_kept: int  # of those, the rows of the kind that the reader gives
     n_missing: Any  # among those rows, for each feature
 
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    """Stored fields are read here. The others arrive as pieces, in the order of `fields`."""
+    """A function from a block's number to the block.
+
+    Stored fields are read here. The others arrive as pieces, in the order of `fields`.
+    """
 
     layout: Layout
     row_dims: tuple[str, ...]
     feature_dims: tuple[str, ...]
+    feature_sizes: tuple[int, ...]  # of those dimensions
     widths: tuple[int, ...]  # the number of features that each of `features` gives
     dtype: np.dtype
     features: tuple[Field, ...]
@@ -50,6 +57,7 @@ class Reader:
     drops_most_rows: bool  # the user accepts that gaps cost most of the rows
     kept: np.ndarray | None = None  # the features in use, in their order; None for all
     new_from: tuple[tuple[int, int], ...] = ()  # row axes that have grown, each with its first new position
+    kind: RowKind = RowKind.COMPLETE  # with gaps, a row is left out only if it has no value at all
 
     @cached_property
     def fields(self) -> list[Field]:
@@ -64,13 +72,42 @@ class Reader:
         dtype = np.result_type(*(field.array.dtype for field in self.features))
         return dtype.type if dtype.kind in "iu" and dtype.itemsize <= 2 else None
 
+    @cached_property
+    def _value_masks(self) -> dict[str, np.ndarray]:
+        """The conditions that lie along a feature dimension, with the place in each of every feature."""
+        masks = {name: self.columns[name] for name in self.conditions}
+        return {name: self._places(mask) for name, mask in masks.items() if self._own_dims(mask)}
+
+    def _own_dims(self, field: Field) -> tuple[str, ...]:
+        return tuple(dim for dim in self.feature_dims if dim in field.dims)
+
+    def _places(self, mask: Field) -> np.ndarray:
+        """Return each feature's place in a mask's row, or -1 if its array lacks a dimension of it."""
+        dims, places = self._own_dims(mask), []
+        for field, width in zip(self.features, self.widths, strict=True):
+            own = self._own_dims(field)
+            if set(dims) <= set(own):
+                cell = dict(zip(own, np.indices(self._sizes(field)), strict=True))
+                places.append(np.ravel_multi_index([cell[dim] for dim in dims], self._sizes(mask)).ravel())
+            else:
+                places.append(np.full(width, -1))
+        return np.concatenate(places) if self.kept is None else np.concatenate(places)[self.kept]
+
+    def _sizes(self, field: Field) -> tuple[int, ...]:
+        return tuple(self.feature_sizes[self.feature_dims.index(dim)] for dim in self._own_dims(field))
+
+    @property
+    def _can_have_gaps(self) -> bool:
+        return self._integers is None or bool(self._value_masks)
+
     @property
     def can_leave_rows_out(self) -> bool:
         return not self.bare and (self._integers is None or bool(self.columns.keys() - {"truth"}))
 
     @property
     def has_losses_to_judge(self) -> bool:
-        can_be_partial = self._integers is None and sum(self.widths) > 1 and not self.drops_most_rows
+        loses_rows = self.kind is RowKind.COMPLETE and not self.drops_most_rows
+        can_be_partial = loses_rows and self._can_have_gaps and sum(self.widths) > 1
         return not self.bare and (can_be_partial or any(field.valid for field in self.fields))
 
     def detached(self) -> tuple[Self, list[Any]]:
@@ -91,10 +128,13 @@ class Reader:
         rows, columns, wanted, n_invalid = self._read(self.layout.region(index), iter(pieces))
         weights, n_partial = columns.pop("weights", None), 0
         gap = self.dtype.type(NETCDF_FILL)
-        if self._integers is None and not all_below(rows.reshape(-1), gap):
+        if self._can_have_gaps and not all_below(rows.reshape(-1), gap):
             complete, empty = np.empty((2, len(rows)), bool)
             mark_complete_rows(rows, gap, complete, empty)
-            if self.bare and not complete.all():
+            if self.kind is RowKind.WITH_GAPS:
+                blank_gaps(rows.reshape(-1), gap)
+                complete = ~empty
+            elif self.bare and not complete.all():
                 raise InputError(
                     "Input X contains NaN or infinity, or values that it declares missing. "
                     "Open it with dclust.open_table to leave such rows out."
@@ -108,15 +148,16 @@ class Reader:
         return block if wanted is None else block.where(wanted)
 
     def census(self, cut: Cut, pieces: Sequence[np.ndarray]) -> Census:
+        """Count what is missing in a region that lies within one block."""
         # Only a whole block shows where the new rows end.
         rows, _, wanted, _ = replace(self, new_from=())._read(cut, iter(pieces))
         rows = rows if wanted is None else rows[wanted]
         missing = ~np.isfinite(rows) | (rows == NETCDF_FILL)
-        n_complete = len(missing) - np.count_nonzero(missing.any(axis=1))
-        return Census(len(missing), int(n_complete), missing.sum(axis=0))
+        is_lost = missing.all(axis=1) if self.kind is RowKind.WITH_GAPS else missing.any(axis=1)
+        return Census(len(missing), int(np.count_nonzero(~is_lost)), missing.sum(axis=0))
 
     def _order(self, field: Field) -> tuple[str, ...]:
-        return self.row_dims + tuple(dim for dim in self.feature_dims if dim in field.dims)
+        return self.row_dims + self._own_dims(field)
 
     def _read(
         self, cut: Cut, pieces: Iterator[np.ndarray]
@@ -132,12 +173,12 @@ class Reader:
             if not field.is_stored:
                 values = field.decoded(next(pieces), times=True)
             elif field.kind == "text":
-                values = arranged(_read_strings(field, region), field.dims, self.row_dims)
+                values = arranged(_read_strings(field, region), field.dims, self._order(field))
             else:
                 coded = name == "truth" and field.categories is not None
                 values = field.raw(region) if coded else field.values(region, times=True)
                 values = arranged(
-                    np.where(values < 0, MISSING, values) if coded else values, field.dims, self.row_dims
+                    np.where(values < 0, MISSING, values) if coded else values, field.dims, self._order(field)
                 )
             values, count = _without_gaps(field, values)
             n_invalid.append(count)
@@ -148,7 +189,11 @@ class Reader:
                     field.name,
                     values.dtype.kind in "iuf" and is_longitude(field),
                 )
-                wanted.append(np.broadcast_to(passed, shape).ravel())
+                passed = np.broadcast_to(passed, shape + self._sizes(field))
+                if name in self._value_masks:
+                    blank_masked(rows, passed.reshape(len(rows), -1), self._value_masks[name])
+                else:
+                    wanted.append(passed.ravel())
             else:
                 columns[name] = np.broadcast_to(_as_column(name, field, values), shape).flatten()
         if "weights" in columns:
@@ -169,7 +214,7 @@ class Reader:
             return mask_invalid(part[0], part[1].valid) if part[1].valid else 0
 
         def read(out: np.ndarray, field: Field, piece: Any) -> None:
-            """`out` is rows by features. Splitting its two axes gives a view, whatever its strides."""
+            """Read a field into rows by features. Splitting their axes gives a view, whatever the strides."""
             if not field.is_stored:
                 out.reshape(piece.shape)[...] = field.decoded(piece)
                 return
@@ -207,6 +252,7 @@ def _without_gaps(field: Field, values: np.ndarray) -> tuple[np.ndarray, int]:
 
 
 def _as_column(name: str, field: Field, values: np.ndarray) -> np.ndarray:
+    """Return the values of `weights` or `truth` in the form that blocks hold, or refuse them."""
     if name == "weights":
         values = values.astype(np.float64)
         if (bad := (values < 0) | np.isinf(values)).any():
@@ -224,8 +270,8 @@ def _as_column(name: str, field: Field, values: np.ndarray) -> np.ndarray:
 
 
 def _read_strings(field: Field, region: dict[str, slice]) -> np.ndarray:
-    """A few chunks at a time: until they are shared, a block's strings may take many times its rows."""
-    cuts = [region[dim] for dim in field.dims]
+    """Read a region's strings a few chunks at a time. Until they are shared, they may outweigh its rows."""
+    cuts = [region.get(dim, slice(0, size)) for dim, size in field.sizes.items()]
     values: Any = np.empty([cut.stop - cut.start for cut in cuts], object)
     layout = field.pieces(values.shape)
     for piece in map(layout.region, range(layout.n_blocks)):
@@ -237,7 +283,7 @@ def _read_strings(field: Field, region: dict[str, slice]) -> np.ndarray:
 
 
 def _shared_strings(values: np.ndarray) -> np.ndarray:
-    """Equal ones are one object, so a row costs a pointer however long they are. A missing one is empty."""
+    """Return strings of which equal ones are one object, so that a row costs a pointer. Missing is empty."""
     from pandas import factorize
 
     codes, distinct = factorize(values.astype(object, copy=False).ravel())

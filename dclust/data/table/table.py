@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from dclust.engine.block import MISSING, Block, Output
-from dclust.engine.blocks import Blocks
+from dclust.engine.blocks import Blocks, RowKind
 from dclust.errors import InputError
 
 if TYPE_CHECKING:
@@ -165,7 +165,8 @@ class Table:
         """(n, features) as (n, *feature_shape), with NaN at the features that were dropped."""
         values = np.asarray(values)
         n_features = prod(self.feature_shape)
-        reader = (self.known.get("usable") or self).reader
+        alike = (self, *(self.known[kind.value] for kind in RowKind if kind.value in self.known))
+        reader = next(filter(None, (table.known.get("usable") for table in alike)), self).reader
         kept = reader.kept if reader else None
         if kept is not None and values.shape[1:] == kept.shape:
             placed = np.full((len(values), n_features), np.nan, np.result_type(values, np.float32))
@@ -184,6 +185,15 @@ class Table:
         reader = replace(self.reader, kept=order if self.reader.kept is None else self.reader.kept[order])
         table = self.with_reader(reader)
         return replace(table, blocks=replace(table.blocks, n_features=len(order)), feature_names=names)
+
+    def giving(self, kind: RowKind) -> Self:
+        """Return the table whose rows are of the kind that a step accepts."""
+        if self.reader is None or self.reader.kind is kind:
+            return self
+        if kind.value not in self.known:
+            table = self.with_reader(replace(self.reader, kind=kind, bare=False))
+            self.known[kind.value] = replace(table, blocks=replace(table.blocks, kind=kind))
+        return self.known[kind.value]
 
     def with_reader(self, reader: "Reader") -> Self:
         first, *later = self.blocks.stages

@@ -1,6 +1,6 @@
 """What comes before the first pass over a table: pinning its version, and finding features to drop."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,10 +9,11 @@ import numpy as np
 
 from dclust.data.table.table import Table
 from dclust.engine.block import Block
-from dclust.engine.blocks import Blocks
+from dclust.engine.blocks import Blocks, RowKind
 from dclust.engine.context import Observer, using
 from dclust.engine.driver import drive
 from dclust.engine.layout import Layout
+from dclust.engine.merging import merge
 from dclust.engine.passes import reduce
 from dclust.errors import InputError, listed, warn, warnings_to
 
@@ -28,7 +29,7 @@ _SHOWN = 10
 def usable_table(table: Table) -> Table:
     """The table without the features that are missing in every row, which a warning names.
 
-    Raises `InputError` if no complete row is left. It reads little once it has seen a complete row.
+    Raises `InputError` if no row is left. It reads little once it has seen a row, and every feature.
     """
     if table.reader is None:
         return table
@@ -54,12 +55,11 @@ def table_for_model(table: Table, n_features: int, names: Any, dropped: Collecti
             raise InputError(f"The input has {table.shape[1]} features, but the model needs {n_features}.")
     elif tuple(names) != found:
         table = _by_name(table, names, dropped)
-    if table.reader is not None and "usable" not in table.known:
+    is_known_usable = "usable" in table.known and table.known["usable"] is None
+    if table.reader is not None and not is_known_usable:
         pin(table)
-        if (census := _census_if_incomplete(table)) is not None:
+        if (census := _census_unless(_has_rows, table)) is not None:
             raise _no_complete_row(table, census)
-    elif table.reader is not None and table.known["usable"] is not None:
-        raise _no_complete_row(table, _census(table))
     return table
 
 
@@ -96,8 +96,9 @@ def pin(table: Table) -> None:
 
 
 def _without_empty_features(table: Table) -> Table | None:
+    """Return the table without its empty features, or None if it has none."""
     pin(table)
-    if (census := _census_if_incomplete(table)) is None:
+    if (census := _census_unless(_has_every_feature, table)) is None:
         return None
     empty = census.n_missing == census.n_rows
     if empty.all() or not empty.any():
@@ -105,27 +106,36 @@ def _without_empty_features(table: Table) -> Table | None:
     names = table.names_or_numbers
     usable = table.with_features(np.flatnonzero(~empty))
     usable = replace(usable, dropped_features=tuple(names[i] for i in np.flatnonzero(empty)))
-    if census.n_missing[~empty].sum() >= census.n_rows and (census := _census_if_incomplete(usable)):
+    if census.n_missing[~empty].sum() >= census.n_rows and (census := _census_unless(_has_rows, usable)):
         raise _no_complete_row(usable, census)
     usable.known["usable"] = None
     return usable
 
 
-def _census_if_incomplete(table: Table) -> "Census | None":
-    reader = table.reader
+def _has_rows(census: "Census") -> bool:
+    return census.n_kept > 0
+
+
+def _has_every_feature(census: "Census") -> bool:
+    return census.n_kept > 0 and (census.n_missing < census.n_rows).all()
+
+
+def _census_unless(is_enough: Callable[["Census"], bool], table: Table) -> "Census | None":
+    """Return the census of all rows, or None if it is enough. A few probes usually show that it will be."""
+    reader, seen = table.reader, None
     assert reader is not None
     if not reader.can_leave_rows_out:
         return None
     for cut in _probes(table):
         pieces = [np.asarray(source.array[cut]) for source in table.blocks.stages[0].inputs]
-        if reader.census(cut, pieces).n_complete:
+        if is_enough(seen := merge(seen, reader.census(cut, pieces))):
             return None
     census = _census(table)
-    return None if census.n_complete else census
+    return None if is_enough(census) else census
 
 
 def _probes(table: Table) -> Iterator["Cut"]:
-    """Small regions, each within one block."""
+    """Yield the small regions in which to look first. Each lies within one block."""
     layout = table.blocks.layout
     cells = dict.fromkeys(tuple(int(share * size) for size in layout.grid) for share in _PROBES)
     lazy = any(source.is_lazy for source in table.blocks.stages[0].inputs)
@@ -147,10 +157,12 @@ def _census(table: Table) -> "Census":
 def _no_complete_row(table: Table, census: "Census") -> InputError:
     if not census.n_rows:
         return InputError("No complete row is left: where, or a missing weight, excludes every row.")
-    names, worst = table.names_or_numbers, np.argsort(-census.n_missing, kind="stable")[:5]
-    shares = [f"{names[i]} ({census.n_missing[i] / census.n_rows:.0%})" for i in worst if census.n_missing[i]]
     limited = [field.name for field in table.reader.features if field.valid] if table.reader else []
     hint = f' The valid range of {listed(limited)} applies, unless valid_range = "ignore".' if limited else ""
+    if table.blocks.kind is RowKind.WITH_GAPS:
+        return InputError(f"No row is left to fill: every value is missing, or masked by where.{hint}")
+    names, worst = table.names_or_numbers, np.argsort(-census.n_missing, kind="stable")[:5]
+    shares = [f"{names[i]} ({census.n_missing[i] / census.n_rows:.0%})" for i in worst if census.n_missing[i]]
     return InputError(
         f"No complete row is left: each of the {census.n_rows:,} rows lacks a feature. Most often missing: "
         f"{', '.join(shares)}. Leave such features out with array or select, or fill their gaps first, "

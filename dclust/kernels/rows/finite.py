@@ -4,6 +4,18 @@ import numpy as np
 
 from dclust.kernels.compile import kernel
 
+# So many rows stay in the cache while each column of a mask is applied.
+_MASKED_ROWS = 64
+
+
+@kernel
+def any_infinite(values: np.ndarray) -> bool:
+    """Return whether a one-dimensional, contiguous array holds infinity. NaN does not count."""
+    found = False
+    for i in range(len(values)):
+        found |= abs(values[i]) == np.inf
+    return found
+
 
 @kernel
 def all_below(values: np.ndarray, limit: np.floating) -> bool:
@@ -22,3 +34,20 @@ def mark_complete_rows(rows: np.ndarray, gap: np.floating, complete: np.ndarray,
         for j in range(rows.shape[1]):
             n_present += (abs(rows[i, j]) < np.inf) & (rows[i, j] != gap)
         complete[i], empty[i] = n_present == rows.shape[1], n_present == 0
+
+
+@kernel
+def blank_gaps(values: np.ndarray, gap: np.floating) -> None:
+    """Put NaN for infinity and for `gap`, in a one-dimensional, contiguous array."""
+    for i in range(len(values)):
+        values[i] = values[i] if (abs(values[i]) < np.inf) & (values[i] != gap) else np.nan
+
+
+@kernel
+def blank_masked(rows: np.ndarray, passed: np.ndarray, places: np.ndarray) -> None:
+    """Put NaN where a mask is false. Feature j follows its column `places[j]`, or none if that is -1."""
+    for start in range(0, len(rows), _MASKED_ROWS):
+        for j, place in enumerate(places):
+            for i in range(start, min(start + _MASKED_ROWS, len(rows)) if place >= 0 else 0):
+                if not passed[i, place]:
+                    rows[i, j] = np.nan

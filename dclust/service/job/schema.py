@@ -12,7 +12,7 @@ from dclust.service.job.durations import parse_duration
 MAX_STEPS = 32
 
 ArrayName = Literal[
-    "labels", "embedding", "distance", "distances", "probabilities", "log_density", "silhouette"
+    "labels", "embedding", "distance", "distances", "probabilities", "log_density", "silhouette", "filled"
 ]
 Number = Annotated[StrictFloat, Field(allow_inf_nan=False)]
 

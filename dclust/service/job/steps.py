@@ -15,7 +15,7 @@ from dclust.algorithms.parameters import check_parameters, parameter_types
 from dclust.algorithms.registry import ALGORITHMS
 from dclust.data.key_errors import unknown, validated
 from dclust.data.table.spec import plain
-from dclust.engine.blocks import Blocks
+from dclust.engine.blocks import Blocks, RowKind
 from dclust.engine.passes import Fit
 from dclust.errors import InputError
 from dclust.service.job.schema import Job, SizeRange, Step
@@ -133,6 +133,12 @@ def plan_steps(job: Job) -> tuple[list[PlannedStep], list[PlannedStep]]:
     for step in steps[:-1]:
         if isinstance(step.estimator, Clusterer):
             raise InputError(f"{step} clusters, so it must be the last step. [[compare]] takes further ones.")
+    for step in steps[1:]:
+        if step.estimator.accepts is RowKind.WITH_GAPS:
+            raise InputError(
+                f"{step} must be the first step: {steps[0].use} gives only complete rows, and would leave it "
+                "nothing to fill. To fill logarithms or ratios, make them with derive in [input]."
+            )
     for step in [*steps[-1:], *rivals] if rivals else ():
         if not isinstance(step.estimator, Clusterer):
             raise InputError(f"{step} does not cluster, but the last step and each [[compare]] must.")

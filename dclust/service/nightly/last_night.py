@@ -1,6 +1,6 @@
 """What last night's run offers tonight's fit: its clusters, found among tonight's rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -111,7 +111,8 @@ class LastNight:
         return None if mapped is None else self._found(mapped, sizes)
 
     def _in_space(self, model: Model, rows: np.ndarray) -> np.ndarray:
-        blocks = in_metric(model.prepared(Blocks.of(np.ascontiguousarray(rows, np.float64))), self.metric)
+        sample = replace(Blocks.of(np.ascontiguousarray(rows, np.float64)), kind=self.raw.kind)
+        blocks = in_metric(model.prepared(sample), self.metric)
         return map_rows(blocks, rows_output(blocks))
 
     def _member_means(self) -> Fit[EarlierCentres]:

@@ -42,14 +42,14 @@ def _names(model: Model) -> Sequence[str]:
 
 def with_previous_rows(raw: Blocks, previous: Model, order: np.ndarray) -> Blocks:
     """Adds the column `previous`: each row in the space that the old model clustered, or NaN."""
-    blocks = previous.prepared(Blocks(raw.layout, len(order), raw.dtype, stages=()))
+    blocks = previous.prepared(Blocks(raw.layout, len(order), raw.dtype, stages=(), kind=raw.kind))
     return raw.then(partial(_place_as_before, [stage.function for stage in blocks.stages], order))
 
 
 def with_previous_labels(raw: Blocks, previous: Model, order: np.ndarray) -> Blocks:
     """Adds the columns `previous`, the old model's labels, and `typical`, those of its typical rows."""
     assert previous.clusterer is not None
-    start = Blocks(raw.layout, len(order), raw.dtype, stages=())
+    start = Blocks(raw.layout, len(order), raw.dtype, stages=(), kind=raw.kind)
     blocks = previous.clusterer.labelled(previous.prepared(start))
     blocks = blocks.with_column("distance", previous.outputs(blocks.dtype)["distance"])
     profile = profile_of(previous)

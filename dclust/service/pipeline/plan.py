@@ -51,7 +51,7 @@ def make_plan(job: Job, table: Table | None = None) -> Plan:
 def _plan(job: Job, table: Table | None) -> Plan:
     steps, rivals = plan_steps(job)
     saved = None if job.model is None else load_model(job.model)
-    last = saved.steps[-1] if saved else steps[-1].estimator
+    first, last = (saved.steps[end] if saved else steps[end].estimator for end in (0, -1))
     clusters = isinstance(last, Clusterer)
     check_requirements(job, clusters)
     _check_output(job)
@@ -61,8 +61,12 @@ def _plan(job: Job, table: Table | None) -> Plan:
         job = job.model_copy(update={"input": type(job.input)()})
     else:
         raise InputError(f"table must come from dclust.open_table; got a {type(table).__name__}.")
+    table = table.giving(first.accepts)
 
-    arrays = list(dict.fromkeys(job.output.arrays or ["labels" if clusters else "embedding"]))
+    usual = ["labels" if clusters else "embedding", *(first.arrays & {"filled"})]
+    arrays = list(dict.fromkeys(job.output.arrays or usual))
+    if "filled" in arrays and "filled" not in usual:
+        raise InputError('output.arrays: filled needs a step that fills gaps, use = "fill".')
     metrics = metric_names(job, table.has_truth, clusters)
     _check_results(last, arrays, metrics, job.output.exemplars)
     if "silhouette" in arrays and "silhouette" not in metrics:
@@ -116,7 +120,7 @@ def _real(location: str) -> PurePosixPath:
 
 
 def _check_results(last: Estimator, arrays: list[str], metrics: list[str], n_exemplars: int) -> None:
-    asked = {f"output.arrays: {name}": name for name in arrays if name != "embedding"}
+    asked = {f"output.arrays: {name}": name for name in arrays if name not in ("embedding", "filled")}
     asked |= {"output.exemplars": "distance"} if n_exemplars else {}
     asked |= {f"evaluate: {name}": "distance" for name in metrics if not METRICS[name].needs_truth}
     for setting, name in asked.items():

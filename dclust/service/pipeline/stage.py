@@ -1,7 +1,7 @@
 """A stage of a job, and the state that each stage hands to the next."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from dclust.data.output.result_writer import ResultWriter
 from dclust.data.table.from_arrays import rows_output
 from dclust.data.table.table import Table
 from dclust.engine.block import Block
-from dclust.engine.blocks import Blocks
+from dclust.engine.blocks import Blocks, RowKind
 from dclust.metrics.scoring import Scores, Scoring
 from dclust.service.cluster_totals import INPUT
 from dclust.service.job.schema import Job
@@ -69,7 +69,11 @@ class State:
         """Return the prepared rows. Beside them is the column `INPUT`, unless they are the input itself."""
         if not self.model.transformers:
             return raw
-        return self.model.prepared(raw.with_column(INPUT, rows_output(raw)), self.is_training)
+        # The column has no gaps, so it is taken after the step that fills them.
+        steps, n_filling = self.model.steps, 1 if raw.kind is RowKind.WITH_GAPS else 0
+        filling, others = (replace(self.model, steps=part) for part in (steps[:n_filling], steps[n_filling:]))
+        whole = filling.prepared(raw, self.is_training)
+        return others.prepared(whole.with_column(INPUT, rows_output(whole)), self.is_training)
 
     def labelled(self, blocks: Blocks) -> Blocks:
         """Add a column for each rival to prepared blocks, and `labels`: positions, and not yet ids."""

@@ -95,6 +95,7 @@ def _result_outputs(model: Model, blocks: Blocks, names: Sequence[str]) -> dict[
         "labels": model.ids_output(),
         "distance": Output.of_column("distance", blocks.dtype),
         "embedding": rows_output(blocks),
+        "filled": Output.of_column("filled", np.float32),
         "silhouette": Output.of_column("distance", blocks.dtype),  # only for its dtype
     }
     if absent := [name for name in names if name not in outputs]:

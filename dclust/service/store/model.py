@@ -16,7 +16,7 @@ from dclust.data.table.from_arrays import rows_output, table_of
 from dclust.data.table.table import Table
 from dclust.data.table.usable_features import table_for_model
 from dclust.engine.block import Block, Output
-from dclust.engine.blocks import Blocks
+from dclust.engine.blocks import Blocks, RowKind
 from dclust.engine.mapping import map_rows
 from dclust.errors import InputError
 from dclust.kernels.distance.direct import distances_to
@@ -61,6 +61,11 @@ class Model:
     def transformers(self) -> list[Transformer]:
         return [step for step in self.steps if not isinstance(step, Clusterer)]
 
+    @property
+    def accepts(self) -> RowKind:
+        """The kind of rows that the first step takes."""
+        return self.steps[0].accepts if self.steps else RowKind.COMPLETE
+
     def predict(self, X: Any) -> Any:
         """Each row's cluster id, -1 for noise, or -2 for a row with missing values."""
         if self.clusterer is None:
@@ -75,12 +80,13 @@ class Model:
 
     def matched(self, X: Any) -> Table:
         """Any input as a table with this model's features, in its order."""
-        table, columns = table_of(X), list(getattr(X, "columns", ()))
+        table, columns = table_of(X, self.accepts), list(getattr(X, "columns", ()))
         if not isinstance(X, Table) and columns and all(isinstance(name, str) for name in columns):
             table = replace(table, feature_names=tuple(columns))
         return table_for_model(table, self.n_features, self.feature_names, self.dropped_features)
 
     def prepared(self, blocks: Blocks, training: bool = False) -> Blocks:
+        blocks = blocks.accepted_as(self.accepts)
         for step in self.transformers:
             blocks = step.transformed(blocks, training)
         return blocks

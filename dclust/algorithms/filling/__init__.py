@@ -1,0 +1,1 @@
+"""Filling the gaps in rows: the estimator, and the statistics that it is fitted from."""
