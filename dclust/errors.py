@@ -17,27 +17,100 @@ OVERFLOW = (
 
 
 class InputError(ValueError):
-    """The job, a parameter or the data is at fault, and the user can mend it."""
+    """The job, a parameter or the data is at fault, and the user can mend it.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> dclust.KMeans(n_clusters=3).fit([[0], [1]])
+    Traceback (most recent call last):
+    dclust.errors.InputError: n_clusters=3 is more than the usable rows (n_samples=2); ask for fewer.
+    """
 
 
 class DclustWarning(UserWarning):
-    """The result stands, but the user should know something about it."""
+    """The result stands, but the user should know something about it.
+
+    Examples
+    --------
+    >>> import warnings, dclust
+    >>> with warnings.catch_warnings(action="error", category=dclust.DclustWarning):
+    ...     dclust.KMeans(n_clusters=2).fit([[1], [1], [1]])
+    Traceback (most recent call last):
+    dclust.errors.DclustWarning: Only 1 of n_clusters=2 clusters have rows; ...
+    """
 
 
 class InputChangedError(RuntimeError):
-    """Rows in use were rewritten after the input was opened. Trying again later may well succeed."""
+    """Rows in use were rewritten after the input was opened. Trying again later may well succeed.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.ones((100, 2)))
+    >>> table = dclust.open_table("rows.zarr")
+    >>> zarr.open_array("rows.zarr")[:] = np.arange(200).reshape(100, 2)
+    >>> dclust.StandardScaler().fit(table)
+    Traceback (most recent call last):
+    dclust.errors.InputChangedError: ...
+    """
 
 
 class ClusterError(RuntimeError):
-    """The cluster cannot be reached, or cannot run the job."""
+    """The cluster cannot be reached, or cannot run the job.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> try:
+    ...     run = dclust.run(job)
+    ... except dclust.ClusterError as error:
+    ...     print("Look at the scheduler and its workers:", error)
+    """
 
 
 class OutputBusyError(RuntimeError):
-    """Another run holds the output."""
+    """Another run holds the output.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> try:
+    ...     run = dclust.run(job)
+    ... except dclust.OutputBusyError:
+    ...     run = dclust.wait("out")  # for the other run
+    """
 
 
 class RunCancelledError(RuntimeError):
-    """Somebody asked the run to stop."""
+    """Somebody asked the run to stop, with `dclust.cancel` or its command.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> try:
+    ...     run = dclust.run(job)
+    ... except dclust.RunCancelledError:
+    ...     run = dclust.status("out")  # the record of the cancelled run
+    """
 
 
 class RunStoppedError(BaseException):
@@ -45,7 +118,21 @@ class RunStoppedError(BaseException):
 
 
 class RunTimeoutError(RuntimeError):
-    """The job's `timeout` has passed."""
+    """The job's `timeout` has passed.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> dclust.run(job | {"timeout": "0.001s"})
+    Traceback (most recent call last):
+    dclust.errors.RunTimeoutError: ...
+    """
 
 
 class RunEndedError(RuntimeError):
@@ -53,7 +140,23 @@ class RunEndedError(RuntimeError):
 
 
 class DamagedRunError(RuntimeError):
-    """A file of a run is lost, or is not as it was written."""
+    """A file of a run is lost, or is not as it was written.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> import os
+    >>> os.remove(f"{dclust.run(job).path}/result.zarr/labels/zarr.json")
+    >>> dclust.open_result("out")
+    Traceback (most recent call last):
+    dclust.errors.DamagedRunError: ...
+    """
 
 
 class ClusterLostError(ClusterError):

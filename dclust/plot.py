@@ -48,7 +48,25 @@ _MAP_LABELS = "A map needs labels that are whole numbers below 2**31."
 
 
 def sizes(labels: Any, *, ax: Axes | None = None) -> Axes:
-    """The rows in each cluster, from labels or from a run's `cluster_sizes`."""
+    """Draw the number of rows in each cluster as bars.
+
+    Parameters
+    ----------
+    labels : array-like or dict
+        Each row's cluster, in any shape, or a run's `cluster_sizes`.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> ax = dclust.plot.sizes([0, 0, 0, 1, 1, 2])
+    """
     if isinstance(labels, Mapping):
         ids, counts = np.array(list(map(int, labels)), int), list(labels.values())
     else:
@@ -58,7 +76,28 @@ def sizes(labels: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def centres(X: Any, labels: Any, *, ax: Axes | None = None) -> Axes:
-    """Each cluster's mean in the features that part the clusters best, shaded by how unusual it is."""
+    """Draw each cluster's mean in the features that part the clusters best, shaded by how unusual it is.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features), Table or path
+        The rows, in memory, in a Dask or Zarr array, or in a store.
+    labels : array-like of shape (n_rows,)
+        Each row's cluster, in the `row_shape` of a `Table`. Rows that are -2 are left out.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> X = [[0, 0], [0, 1], [1, 0], [9, 9], [9, 10], [10, 9]]
+    >>> ax = dclust.plot.centres(X, [0, 0, 0, 1, 1, 1])
+    """
     blocks = labelled_blocks(X, labels)
     fits: list[Fit[Any]] = [_sampling(blocks), reduce(blocks, partial(dispersion_of, "labels"))]
     sample, found = drive(together(fits))
@@ -70,19 +109,79 @@ def centres(X: Any, labels: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def scatter(X: Any, labels: Any = None, *, ax: Axes | None = None) -> Axes:
-    """Up to 5,000 rows: as they are if they have two features, and else on two principal components."""
+    """Draw up to 5,000 rows: as they are if they have two features, and else on two principal components.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features), Table or path
+        The rows, in memory, in a Dask or Zarr array, or in a store.
+    labels : array-like of shape (n_rows,), optional
+        Each row's cluster or class, which gives its colour.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> X = [[0, 0], [0, 1], [1, 0], [9, 9], [9, 10], [10, 9]]
+    >>> ax = dclust.plot.scatter(X, [0, 0, 0, 1, 1, 1])
+    """
     return _on(ax, spatial.scatter, _cloud(X, labels))
 
 
 def ellipses(mixture: Any, X: Any, *, ax: Axes | None = None) -> Axes:
-    """The scatter of `X`, with each Gaussian of a fitted mixture out to two standard deviations."""
+    """Draw the scatter of the rows, with each Gaussian of a mixture out to two standard deviations.
+
+    Parameters
+    ----------
+    mixture : GaussianMixture
+        A fitted mixture.
+    X : array-like of shape (n_rows, n_features), Table or path
+        The rows, in memory, in a Dask or Zarr array, or in a store.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np, dclust
+    >>> X = np.random.default_rng(0).normal(size=(100, 2)) + np.repeat([[0], [10]], 50, axis=0)
+    >>> ax = dclust.plot.ellipses(dclust.GaussianMixture(n_components=2, random_state=0).fit(X), X)
+    """
     cloud = _cloud(X, _fitted(mixture, "covariances_").predict(X))
     ids = np.arange(len(mixture.weights_))
     return _on(_on(ax, spatial.scatter, cloud), spatial.ellipses, cloud, mixture, ids)
 
 
 def label_map(labels: Any, *, ax: Axes | None = None) -> Axes:
-    """Labels on a grid. An xarray array brings its coordinates. Of further dimensions it shows one slice."""
+    """Draw labels on their grid, as a map.
+
+    Parameters
+    ----------
+    labels : array-like or xarray.DataArray of shape (..., height, width)
+        Whole numbers. An xarray array brings its coordinates. Of further dimensions, one slice is shown.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> ax = dclust.plot.label_map([[0, 0, 1], [0, 1, 1], [2, 2, -2]])
+    """
     import xarray
 
     from dclust.data.table.opening import open_table
@@ -99,12 +198,52 @@ def label_map(labels: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def explained_variance(pca: Any, *, ax: Axes | None = None) -> Axes:
-    """The share of the variance in the first components, and where a fitted `dclust.PCA` was cut."""
+    """Draw the share of the variance in the first components, and where the PCA was cut.
+
+    Parameters
+    ----------
+    pca : PCA
+        A fitted PCA.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> X = [[0, 0], [0, 1], [1, 0], [9, 9], [9, 10], [10, 9]]
+    >>> ax = dclust.plot.explained_variance(dclust.PCA().fit(X))
+    """
     return _on(ax, curves.explained_variance, _fitted(pca, "spectrum_"))
 
 
 def loadings(pca: Any, names: Sequence[str] | None = None, *, ax: Axes | None = None) -> Axes:
-    """The weight of the most important features in the first components."""
+    """Draw the weight of the most important features in the first components.
+
+    Parameters
+    ----------
+    pca : PCA
+        A fitted PCA.
+    names : sequence of str, of length n_features, optional
+        The features' names. By default they are those of the fit.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> X = [[0, 0], [0, 1], [1, 0], [9, 9], [9, 10], [10, 9]]
+    >>> ax = dclust.plot.loadings(dclust.PCA().fit(X), names=["red", "nir"])
+    """
     components = _fitted(pca, "components_").components_
     names = getattr(pca, "feature_names_in_", None) if names is None else names
     if names is not None and len(names) != components.shape[1]:
@@ -113,17 +252,78 @@ def loadings(pca: Any, names: Sequence[str] | None = None, *, ax: Axes | None = 
 
 
 def k_curve(choice: "Choice", *, ax: Axes | None = None) -> Axes:
-    """The curve from which `dclust.choose_k` chose."""
+    """Draw the curve from which the number of clusters was chosen.
+
+    Parameters
+    ----------
+    choice : Choice
+        What `dclust.choose_k` returned.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np, dclust
+    >>> X = np.random.default_rng(0).normal(size=(100, 2)) + np.repeat([[0], [10]], 50, axis=0)
+    >>> ax = dclust.plot.k_curve(dclust.choose_k(dclust.KMeans(random_state=0), X, k=range(1, 5)))
+    """
     return _on(ax, curves.k_curve, choice.table, choice.criterion, choice.best_k)
 
 
 def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
-    """The inertia of `KMeans`, or the likelihood of a mixture, at each iteration over all rows."""
+    """Draw the inertia of k-means, or the likelihood of a mixture, at each iteration over all rows.
+
+    Parameters
+    ----------
+    model : KMeans or GaussianMixture
+        A fitted model.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> X = [[0, 0], [0, 1], [1, 0], [9, 9], [9, 10], [10, 9]]
+    >>> ax = dclust.plot.convergence(dclust.KMeans(n_clusters=2, init=[[0, 0], [0, 1]]).fit(X))
+    """
     return _on(ax, curves.convergence, *curves.history_of(_fitted(model, "inertias_", "lower_bounds_")))
 
 
 def silhouette(X: Any, labels: Any, metric: str = "euclidean", *, ax: Axes | None = None) -> Axes:
-    """The sorted silhouettes in each of the largest clusters; beyond 10,000 rows, of a sample."""
+    """Draw the sorted silhouettes in each of the largest clusters; beyond 10,000 rows, those of a sample.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features), Table or path
+        The rows, in memory, in a Dask or Zarr array, or in a store.
+    labels : array-like of shape (n_rows,)
+        Each row's cluster, in the `row_shape` of a `Table`. Rows that are -2 are left out.
+    metric : {"euclidean", "sqeuclidean", "cosine"}, default="euclidean"
+        The distance between rows.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> X = [[0, 0], [0, 1], [1, 0], [9, 9], [9, 10], [10, 9]]
+    >>> ax = dclust.plot.silhouette(X, [0, 0, 0, 1, 1, 1])
+    """
     scoring = Scoring(("silhouette",), distance=check_distance(metric), sample_size=10_000)
     scores = drive(scoring.scores(labelled_blocks(X, labels)))
     if (found := scores.silhouette) is None:
@@ -132,7 +332,28 @@ def silhouette(X: Any, labels: Any, metric: str = "euclidean", *, ax: Axes | Non
 
 
 def dendrogram(model: Any, names: Sequence[Any] | None = None, *, ax: Axes | None = None) -> Axes:
-    """The tree of an `AgglomerativeClustering`. Up to 60 leaves are shown one by one, with their `names`."""
+    """Draw the tree of merges. Up to 60 leaves are shown one by one.
+
+    Parameters
+    ----------
+    model : AgglomerativeClustering
+        A fitted model.
+    names : sequence of length n_leaves, optional
+        The leaves' names.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> model = dclust.AgglomerativeClustering().fit([[0], [1], [10]])
+    >>> ax = dclust.plot.dendrogram(model, names=["oak", "elm", "fir"])
+    """
     tree = _fitted(model, "linkage_matrix_").linkage_matrix_
     if not len(tree):
         raise InputError("A dendrogram needs at least two rows.")
@@ -142,18 +363,82 @@ def dendrogram(model: Any, names: Sequence[Any] | None = None, *, ax: Axes | Non
 
 
 def u_matrix(som: Any, *, ax: Axes | None = None) -> Axes:
-    """How far each unit of a `SelfOrganizingMap` is from its neighbours."""
+    """Draw how far each unit of a self-organizing map is from its neighbours.
+
+    Parameters
+    ----------
+    som : SelfOrganizingMap
+        A fitted map.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> X = [[0, 0], [0, 1], [1, 0], [9, 9], [9, 10], [10, 9]]
+    >>> ax = dclust.plot.u_matrix(dclust.SelfOrganizingMap(shape=(2, 2)).fit(X))
+    """
     return _on(ax, spatial.u_matrix, _fitted(som, "u_matrix_"))
 
 
 def contingency(labels_true: Any, labels_pred: Any, *, ax: Axes | None = None) -> Axes:
-    """The rows in each pair of cluster and known label."""
+    """Draw the number of rows in each pair of cluster and known label.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : array-like of shape (n_rows,)
+        The known classes and the clusters, as integers or strings. They may have any one shape, and be
+        NumPy, Dask, Zarr or xarray arrays. A row that is -2 in either is left out.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> ax = dclust.plot.contingency(["oak", "oak", "elm", "elm"], [0, 0, 0, 1])
+    """
     table = _contingency(labels_true, labels_pred)
     return _on(ax, spatial.shaded, Agreement.of(table, table.clusters).table())
 
 
 def comparison(run: "Run", metric: str = "silhouette", *, ax: Axes | None = None) -> Axes:
-    """One metric for each clusterer of a run with `[[compare]]`."""
+    """Draw one metric for each clusterer of a run, as bars.
+
+    Parameters
+    ----------
+    run : Run
+        A run of a job with `[[compare]]`.
+    metric : str, default="silhouette"
+        One of the metrics that the job evaluated.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> ax = dclust.plot.comparison(dclust.run(job | {"compare": [{"use": "agglomerative"}]}))
+    """
     values = [row["metrics"].get(metric) for row in run.comparison]
     if all(value is None for value in values):
         raise InputError(f"The run {run.run_id} compared no clusterers by {metric!r}.")
@@ -161,14 +446,63 @@ def comparison(run: "Run", metric: str = "silhouette", *, ax: Axes | None = None
 
 
 def trend(runs: Sequence["Run"], *, ax: Axes | None = None) -> Axes:
-    """Each cluster's share of the rows over the runs that `dclust.runs` gives."""
+    """Draw each cluster's share of the rows from run to run.
+
+    Parameters
+    ----------
+    runs : sequence of Run
+        The runs in order, as `dclust.runs` gives them.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> first, second = dclust.run(job), dclust.run(job)
+    >>> ax = dclust.plot.trend(dclust.runs("out"))
+    """
     if not (complete := [run for run in runs if run.is_complete and run.cluster_sizes]):
         raise InputError("None of these runs has clusters.")
     return _on(ax, curves.trend, complete)
 
 
 def step_times(run: "Run", *, ax: Axes | None = None) -> Axes:
-    """The seconds that each step of a run took."""
+    """Draw the seconds that each step of a run took.
+
+    Parameters
+    ----------
+    run : Run
+        A run that has ended.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> ax = dclust.plot.step_times(dclust.run(job))
+    """
     names, seconds = zip(*verdict.step_times(run), strict=True)
     return _on(ax, curves.bars, names, seconds, "Seconds")
 

@@ -110,7 +110,28 @@ class Estimator(BaseEstimator):
         return self
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to an array, a `Table` or a Zarr path. `y` is ignored."""
+        """Fit the model to the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's weight. A row of weight 2 counts as two copies of it.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import dclust
+        >>> dclust.StandardScaler().fit([[0], [4]], sample_weight=[3, 1]).mean_
+        array([1.])
+        """
         with releasing(), self._all_or_nothing():
             self._fit_blocks(self._training_table(X, sample_weight).blocks)
         return self
@@ -165,7 +186,7 @@ class Estimator(BaseEstimator):
 
 
 class Unweighted(Estimator):
-    """It refuses row weights."""
+    """An estimator that refuses row weights."""
 
     def check(self, blocks: Blocks) -> None:
         super().check(blocks)
@@ -173,7 +194,28 @@ class Unweighted(Estimator):
             raise InputError(f"{type(self).__name__} cannot honour row weights; remove them.")
 
     def fit(self, X: Any, y: Any = None, **refused: Any) -> Self:  # type: ignore[override]
-        """Fit to an array, a `Table` or a Zarr path. `y` is ignored, and row weights are refused."""
+        """Fit the model to rows that have no weights.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+        y : None
+            Ignored.
+        **refused
+            `sample_weight` raises `InputError`, since this estimator cannot honour it.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import dclust
+        >>> dclust.AgglomerativeClustering(n_clusters=2).fit([[0], [1], [10]]).labels_.tolist()
+        [0, 0, 1]
+        """
         # scikit-learn takes a parameter named `sample_weight` as a promise to honour it.
         return super().fit(X, y, **refused)
 
@@ -188,7 +230,7 @@ class TransformsFloats(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
 
 
 class Transformer(TransformsFloats, Estimator):
-    """Its outputs include `embedding`, the transformed rows."""
+    """A step that maps rows to new rows. Its outputs include `embedding`, the transformed rows."""
 
     arrays = frozenset({"embedding"})
 
@@ -201,13 +243,31 @@ class Transformer(TransformsFloats, Estimator):
         return blocks.transformed(self._embedding(blocks))
 
     def transform(self, X: Any) -> Any:
+        """Transform rows with the fitted model.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+
+        Returns
+        -------
+        array of shape (n_rows, n_features_out)
+            A NumPy array for input in memory, and otherwise a lazy Dask array.
+
+        Examples
+        --------
+        >>> import dclust
+        >>> dclust.StandardScaler().fit([[0], [4]]).transform([[6]])
+        array([[2.]])
+        """
         blocks = self._new_blocks(X)
         if blocks.in_memory:
             return map_rows(blocks, self._embedding(blocks))
         return rows_array(self.transformed(blocks))
 
     def _embedding(self, blocks: Blocks) -> Output:
-        """The function of new rows."""
+        """Return the function that transforms new rows."""
         return self.outputs(blocks.dtype)["embedding"]
 
     @property
@@ -216,7 +276,7 @@ class Transformer(TransformsFloats, Estimator):
 
 
 class Labeller(Estimator):
-    """Its outputs include `labels`, as int32. The fit sets `n_clusters_`: labels are below it."""
+    """A step whose outputs include `labels`, as int32. The fit sets `n_clusters_`: labels are below it."""
 
     per_row_attributes: ClassVar[tuple[str, ...]] = ("labels_",)
     arrays = frozenset({"labels"})
@@ -235,7 +295,25 @@ class Labeller(Estimator):
         self.labels_ = map_rows(self.labelled(blocks, training=True), Output.of_column("labels", np.int32))
 
     def predict(self, X: Any) -> Any:
-        """Each row's cluster, or -2 for a row with missing values."""
+        """Return the cluster of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+
+        Returns
+        -------
+        array of int32, of shape (n_rows,)
+            The labels, with -1 for noise and -2 for a table's missing rows. They have the `row_shape` of a
+            `Table`, and are a lazy Dask array unless the input is in memory.
+
+        Examples
+        --------
+        >>> import dclust
+        >>> dclust.KMeans(n_clusters=2, init=[[0], [9]]).fit([[0], [1], [10]]).predict([[2], [8]]).tolist()
+        [0, 1]
+        """
         return self._apply("labels", X)
 
 

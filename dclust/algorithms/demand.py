@@ -20,14 +20,14 @@ _SURELY_AVAILABLE = 2**24
 
 @dataclass(frozen=True)
 class Demand:
-    """Times are rough, and for one recent core."""
+    """The memory and the time that a fit would take. Times are rough, and for one recent core."""
 
     n_bytes: float
     serial_seconds: float = 0
     threaded_seconds: float = 0
 
     def excess(self, available: Resources) -> str:
-        """In words, what is beyond the limits. Empty when nothing is."""
+        """Say in words what is beyond the limits. The text is empty when nothing is."""
         hours = (self.serial_seconds + self.threaded_seconds / available.threads_each) / 3600
         needs = []
         if self.n_bytes > available.memory_each:

@@ -12,7 +12,7 @@ from dclust.kernels.neighbours.search import search
 
 
 class Neighbours(NamedTuple):
-    """Both are (rows, k), nearest first."""
+    """Each row's nearest points. Both arrays are (rows, k), nearest first."""
 
     indices: np.ndarray  # int64
     distances: np.ndarray  # float64, unsquared
@@ -22,7 +22,7 @@ class NeighbourIndex:
     """Points prepared for queries. Each process prepares its own, on first use."""
 
     def __init__(self, points: np.ndarray, power: float = 2) -> None:
-        """Any Minkowski `power` but the Euclidean one needs the tree."""
+        """Keep the points, and choose the search. Any Minkowski `power` but 2 needs the tree."""
         self.points, self.power = np.ascontiguousarray(points), power
         self._uses_tree = power != 2 or tree_is_faster(*points.shape)
 
@@ -40,7 +40,7 @@ class NeighbourIndex:
         return Neighbours(indices, np.sqrt(squared, out=squared))
 
     def query_on_threads(self, rows: np.ndarray, k: int) -> Neighbours:
-        """For a task that holds all the rows."""
+        """Answer `query` on this process's threads, for a task that holds all the rows."""
         _ = self._tree if self._uses_tree else self._packed  # once for all threads
         pieces = [rows[cut] for cut in thread_cuts(len(rows), self.points.size)]
         return Neighbours(
@@ -72,17 +72,17 @@ def nearest_neighbours(rows: np.ndarray, k: int) -> Neighbours:
 
 
 def tree_is_faster(n_points: int, n_features: int) -> bool:
-    """A tree's cost about doubles with each feature, and the tile's grows with the points."""
+    """Whether a tree beats the tile. Its cost doubles with each feature; the tile's grows with points."""
     return n_features < 16 and n_points > 2000 << n_features
 
 
 def search_seconds(n_rows: int, n_features: int) -> float:
-    """Roughly, for the neighbours of every row on one core."""
+    """Estimate the time that one core takes to find the neighbours of every row."""
     if tree_is_faster(n_rows, n_features):
         return n_rows * 1e-6 * 2**n_features
     return pair_seconds(n_rows**2, n_features)
 
 
 def pair_seconds(n_pairs: float, n_features: int) -> float:
-    """Roughly, for the tile on one core."""
+    """Estimate the time that one core takes to measure so many pairs on the tile."""
     return n_pairs * (n_features + 8) * 2e-11

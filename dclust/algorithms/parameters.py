@@ -116,7 +116,7 @@ def given_array(name: str, value: Any, shape: tuple[int, ...], meaning: str) -> 
 
 
 def generator(random_state: int | np.random.RandomState | None) -> np.random.Generator:
-    """Follows scikit-learn: None draws from NumPy's global state, and a RandomState is advanced."""
+    """Return a generator for a seed. None draws from NumPy's global state, and a RandomState is advanced."""
     if random_state is None or isinstance(random_state, np.random.RandomState):
         return np.random.default_rng((random_state or np.random).randint(2**31 - 1))
     return np.random.default_rng(random_state)

@@ -34,7 +34,7 @@ class Contingency:
 
     @classmethod
     def of(cls, truth: np.ndarray, labels: np.ndarray) -> Self | None:
-        """None when no row has both a class and a cluster."""
+        """Count the rows by class and cluster, or return None when no row has both."""
         truth, labels, counts = _distinct_pairs(truth, labels)
         both = is_labelled(truth) & is_labelled(labels)
         if not both.any():
@@ -134,7 +134,10 @@ class Contingency:
         return AVERAGES[method](*self._entropies())
 
     def _expected_mutual_info(self) -> float:
-        """Classes of equal size are taken together, which leaves at most 2 * n_rows pairs of sizes."""
+        """Return the mutual information that chance would give to classes and clusters of these sizes.
+
+        Classes of equal size are taken together, which leaves at most 2 * n_rows pairs of sizes.
+        """
         n_rows = float(self.n_rows)
         others, other_repeats = np.unique(self.cluster_sizes, return_counts=True)
         sizes, repeats = np.unique(self.class_sizes, return_counts=True)

@@ -102,7 +102,7 @@ def weighted_dispersion_of(column: str, block: Block) -> Dispersion | None:
 
 
 def davies_bouldin(blocks: Blocks, column: str, clusters: Dispersion, by_direction: bool) -> Fit[float]:
-    """One more pass. Clusters with the same mean are not compared, as in scikit-learn."""
+    """Find the score in one more pass. Clusters with the same mean are not compared, as in scikit-learn."""
     clusters.require_clusters("Davies-Bouldin score")
     sums = yield from reduce(blocks, partial(_distances_to_means, column, clusters, by_direction))
     radii = sums / clusters.sizes

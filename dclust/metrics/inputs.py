@@ -69,7 +69,7 @@ def _as_array(labels: Any, name: str, dims: tuple[str, ...] = ()) -> Any:
 
 
 def _from_zarr(labels: Any) -> Any:
-    """Read as the rows are where that is possible: Zarr's own pipeline takes several times as long."""
+    """Return Zarr labels as a Dask array that is read as the rows are. Zarr's own pipeline is far slower."""
     import dask.array as da
 
     from dclust.data.table.opening import catalogue_of

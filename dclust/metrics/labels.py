@@ -14,7 +14,7 @@ class UndefinedScore(InputError):
 
 
 def is_labelled(labels: np.ndarray) -> np.ndarray:
-    """False for -2, NaN, None and the empty string."""
+    """Return a mask that is false for -2, NaN, None and the empty string."""
     if labels.dtype.kind == "O":
         from pandas import notna
 
@@ -33,14 +33,14 @@ def labelled_rows(block: Block, column: str) -> Block:
 
 
 def integer_range(labels: np.ndarray) -> range | None:
-    """From the lowest label to the highest, if they are integers that fit in int64."""
+    """Return the range from the lowest label to the highest, if they are integers that fit in int64."""
     if labels.dtype.kind not in "iu" or labels.dtype == np.uint64:
         return None
     return range(int(labels.min()), int(labels.max()) + 1)
 
 
 def native_dtype(labels: np.ndarray) -> type:
-    """For integer labels: one of only two, so that few kernels are compiled."""
+    """Return int32 or int64 for integer labels: only two, so that few kernels are compiled."""
     return np.int32 if np.can_cast(labels.dtype, np.int32) else np.int64
 
 

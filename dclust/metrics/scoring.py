@@ -32,7 +32,7 @@ _ROW_BYTES = 100  # that the exact silhouette holds for each row
 
 
 class Summary(NamedTuple):
-    """Each part is None unless a metric needs it and some row is labelled."""
+    """What one pass gathers for the metrics. A part is None unless a metric needs it and it has rows."""
 
     clusters: Dispersion | None
     strata: Strata | None
@@ -62,7 +62,7 @@ class Scoring:
         return is_quadratic and n_rows > (self.sample_size or rows_in_a_minute(n_features))
 
     def further_passes(self, n_rows: int, n_features: int) -> int:
-        """After the summary. An exact Euclidean silhouette takes its two again for each 32 MB of rows."""
+        """Count the passes after the summary. An exact Euclidean silhouette takes two for each 32 MB."""
         if "silhouette" in self.names and not self.is_sampled(n_rows, n_features):
             return 2 + ("davies_bouldin" in self.names) if self.distance == "euclidean" else 1
         return int("davies_bouldin" in self.names)

@@ -53,7 +53,7 @@ def check_distance(metric: Any) -> Distance:
 def exact_silhouette(
     blocks: Blocks, column: str, clusters: Dispersion, distance: Distance
 ) -> Fit[Silhouette]:
-    """For the cosine, `clusters` describes the rows' directions."""
+    """Find the silhouette of every row. For the cosine, `clusters` describes the rows' directions."""
     clusters.require_clusters("silhouette")
     if distance == "euclidean":
         found = yield from mean_distances(blocks, column, clusters)
@@ -69,7 +69,7 @@ def exact_silhouette(
 
 
 def silhouettes(own: np.ndarray, nearest: np.ndarray) -> np.ndarray:
-    """0 for a row that is alone in its cluster, or at no distance from either."""
+    """Return silhouettes from mean distances: 0 for a row that is alone, or at no distance from either."""
     larger = np.maximum(own, nearest)
     return np.divide(nearest - own, larger, out=np.zeros(len(own)), where=larger > 0)
 
@@ -135,6 +135,6 @@ def _from_moments(column: str, clusters: Dispersion, distance: Distance, block: 
 
 
 def _silhouette(column: str, clusters: Dispersion, function: Any, block: Block) -> Tally:
-    """The pass takes its name."""
+    """Sum a block's silhouettes by cluster. Progress shows the pass under this function's name."""
     block = labelled_rows(block, column)
     return tally(clusters, codes_among(clusters.labels, block.columns[column]), function(block))

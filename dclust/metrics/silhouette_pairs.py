@@ -44,7 +44,7 @@ def rows_in_a_minute(n_features: int) -> int:
 
 
 class MeanDistances(NamedTuple):
-    """For each labelled row, in order of position."""
+    """The mean distances of each labelled row, in order of position."""
 
     positions: np.ndarray
     codes: np.ndarray

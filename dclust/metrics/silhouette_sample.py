@@ -135,7 +135,10 @@ def _calibrated(
 def _standard_error(
     rows: np.ndarray, found: MeanDistances, values: np.ndarray, drawn: np.ndarray, sizes: np.ndarray
 ) -> float:
-    """By linearisation. A row moves the score by its own value, and as an end of the others' distances."""
+    """Estimate the sampled score's error by linearisation.
+
+    A row moves the score by its own value, and as an end of the others' distances.
+    """
     shares = sizes / sizes.sum()
     larger = np.maximum(found.own, found.nearest)
     slope = np.divide((shares / drawn)[found.codes], larger**2, out=np.zeros(len(rows)), where=larger > 0)

@@ -26,17 +26,74 @@ _LONG_MINUTES = 30
 
 
 def inertia(X: Any, labels: Any) -> float:
-    """The sum of squared distances from the rows to the means of their clusters. One pass."""
+    """Return the sum of squared distances from the rows to the means of their clusters. It takes one pass.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features), Table or path
+        The rows, in memory, in a Dask or Zarr array, or in a store.
+    labels : array-like of shape (n_rows,)
+        Each row's cluster, in the `row_shape` of a `Table`. Rows that are -2 are left out.
+
+    Returns
+    -------
+    float
+        Lower is tighter.
+
+    Examples
+    --------
+    >>> from dclust import metrics
+    >>> metrics.inertia([[0], [2], [10], [12]], [0, 0, 1, 1])
+    4.0
+    """
     return _score(labelled_blocks(X, labels), Scoring(("inertia",)))
 
 
 def calinski_harabasz_score(X: Any, labels: Any) -> float:
-    """The ratio of the variance between clusters to that within them. Higher is better. One pass."""
+    """Return the ratio of the variance between clusters to that within them. It takes one pass.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features), Table or path
+        The rows, in memory, in a Dask or Zarr array, or in a store.
+    labels : array-like of shape (n_rows,)
+        Each row's cluster, in the `row_shape` of a `Table`. Rows that are -2 are left out.
+
+    Returns
+    -------
+    float
+        Higher is better.
+
+    Examples
+    --------
+    >>> from dclust import metrics
+    >>> metrics.calinski_harabasz_score([[0], [2], [10], [12]], [0, 0, 1, 1])
+    50.0
+    """
     return _score(labelled_blocks(X, labels), Scoring(("calinski_harabasz",)))
 
 
 def davies_bouldin_score(X: Any, labels: Any) -> float:
-    """The mean likeness of each cluster to the one most like it. Lower is better. Two passes."""
+    """Return the mean likeness of each cluster to the one most like it. It takes two passes.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features), Table or path
+        The rows, in memory, in a Dask or Zarr array, or in a store.
+    labels : array-like of shape (n_rows,)
+        Each row's cluster, in the `row_shape` of a `Table`. Rows that are -2 are left out.
+
+    Returns
+    -------
+    float
+        At least 0. Lower is better.
+
+    Examples
+    --------
+    >>> from dclust import metrics
+    >>> round(metrics.davies_bouldin_score([[0], [2], [10], [12]], [0, 0, 1, 1]), 3)
+    0.2
+    """
     return _score(labelled_blocks(X, labels), Scoring(("davies_bouldin",)))
 
 
@@ -48,9 +105,31 @@ def silhouette_score(
     sample_size: int | None = None,
     random_state: Any = None,
 ) -> float:
-    """The mean silhouette, from -1 to 1. `metric` is "euclidean", "sqeuclidean" or "cosine".
+    """Return the mean silhouette: how much nearer the rows are to their own cluster than to the next.
 
-    It is exact unless `sample_size` is given, when it is the score of `sampled_silhouette`.
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features), Table or path
+        The rows, in memory, in a Dask or Zarr array, or in a store.
+    labels : array-like of shape (n_rows,)
+        Each row's cluster, in the `row_shape` of a `Table`. Rows that are -2 are left out.
+    metric : {"euclidean", "sqeuclidean", "cosine"}, default="euclidean"
+        The distance. The time is quadratic in the rows for "euclidean", and linear for the others.
+    sample_size : int, optional
+        If given, the score is that of `sampled_silhouette`. By default it is exact.
+    random_state : int, RandomState or None, default=None
+        The seed of the sample.
+
+    Returns
+    -------
+    float
+        From -1 to 1. Higher is better.
+
+    Examples
+    --------
+    >>> from dclust import metrics
+    >>> round(metrics.silhouette_score([[0], [2], [10], [12]], [0, 0, 1, 1]), 3)
+    0.798
     """
     if sample_size is None:
         return _exact_silhouette(labelled_blocks(X, labels), metric).score
@@ -58,7 +137,28 @@ def silhouette_score(
 
 
 def silhouette_samples(X: Any, labels: Any, *, metric: str = "euclidean") -> Any:
-    """Each row's exact silhouette, shaped like `labels`, with NaN for the rows that are left out."""
+    """Return each row's exact silhouette.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features), Table or path
+        The rows, in memory, in a Dask or Zarr array, or in a store.
+    labels : array-like of shape (n_rows,)
+        Each row's cluster, in the `row_shape` of a `Table`. Rows that are -2 are left out.
+    metric : {"euclidean", "sqeuclidean", "cosine"}, default="euclidean"
+        The distance. The time is quadratic in the rows for "euclidean", and linear for the others.
+
+    Returns
+    -------
+    array of shape (n_rows,)
+        Shaped like `labels`, from -1 to 1, with NaN for the rows that are left out.
+
+    Examples
+    --------
+    >>> from dclust import metrics
+    >>> metrics.silhouette_samples([[0], [2], [10], [12]], [0, 0, 1, 1]).round(3).tolist()
+    [0.818, 0.778, 0.778, 0.818]
+    """
     blocks = labelled_blocks(X, labels)
     return map_rows(blocks, _exact_silhouette(blocks, metric).per_row)
 
@@ -66,10 +166,36 @@ def silhouette_samples(X: Any, labels: Any, *, metric: str = "euclidean") -> Any
 def sampled_silhouette(
     X: Any, labels: Any, sample_size: int, *, metric: str = "euclidean", random_state: Any = None
 ) -> Silhouette:
-    """The silhouette's `score`, `standard_error` and `sample_size`, from a stratified sample in one pass.
+    """Estimate the mean silhouette and its standard error from a stratified sample, in one pass.
 
-    About `sample_size` rows are drawn; small clusters are topped up, and weighted by their true size.
-    The score is exact when there are no more rows than that, and for "sqeuclidean" and "cosine".
+    The score is exact when there are no more rows than `sample_size`, and for "sqeuclidean" and "cosine".
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features), Table or path
+        The rows, in memory, in a Dask or Zarr array, or in a store.
+    labels : array-like of shape (n_rows,)
+        Each row's cluster, in the `row_shape` of a `Table`. Rows that are -2 are left out.
+    sample_size : int
+        About this many rows are drawn. Small clusters are topped up, and weighted by their true size.
+    metric : {"euclidean", "sqeuclidean", "cosine"}, default="euclidean"
+        The distance. The time is quadratic in the rows for "euclidean", and linear for the others.
+    random_state : int, RandomState or None, default=None
+        The seed of the sample.
+
+    Returns
+    -------
+    Silhouette
+        Its `score`, its `standard_error`, and its `sample_size`, which is None if the score is exact.
+
+    Examples
+    --------
+    >>> import numpy as np, dclust
+    >>> labels = np.repeat([0, 1], 1000)
+    >>> X = np.random.default_rng(0).normal(size=(2000, 2)) + 12 * labels[:, None]
+    >>> found = dclust.metrics.sampled_silhouette(X, labels, sample_size=500, random_state=0)
+    >>> round(found.score, 1), found.standard_error < 0.01
+    (0.9, True)
     """
     from sklearn.utils import check_random_state
 

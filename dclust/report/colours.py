@@ -23,7 +23,24 @@ _BELOW, _ABOVE = np.array([96, 156, 219]) / 255, np.array([240, 140, 84]) / 255
 
 
 def colours(ids: Any) -> np.ndarray:
-    """RGBA for each cluster id. Noise is grey, and a row with missing values is transparent."""
+    """Return the colours that the report and the figures give to clusters.
+
+    Parameters
+    ----------
+    ids : array-like of int
+        Cluster ids, in any shape. Noise, -1, is grey, and a missing row, -2, is transparent.
+
+    Returns
+    -------
+    ndarray of shape (*ids.shape, 4)
+        Red, green, blue and opacity, each from 0 to 1.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> dclust.plot.colours([0, 1, -2])[:, 3]
+    array([1., 1., 0.])
+    """
     ids = np.asarray(ids, np.int64)
     distinct, places = np.unique(ids, return_inverse=True)
     hsv = distinct[:, None] * _STEPS % 1 * (1, 0.5, 0.4) + (0, 0.4, 0.55)

@@ -21,7 +21,33 @@ _POLL_SECONDS = 0.25
 
 
 def status(output: Location, run_id: str | None = None) -> Run:
-    """The newest run, or the one named. A run whose driver has died is shown as failed, and stays so."""
+    """Return the record of a run as it stands. A run whose driver has died is shown as failed, and stays so.
+
+    Parameters
+    ----------
+    output : str or path
+        The folder or URL that the job gives as `output.store`.
+    run_id : str, optional
+        The run. By default it is the newest.
+
+    Returns
+    -------
+    Run
+        The record.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> run = dclust.run(job)
+    >>> dclust.status("out").status
+    'succeeded'
+    """
     place = RunStore.at(output)
     run = place.read(run_id) if run_id else next(place.runs(), None)
     if run is None:
@@ -30,14 +56,71 @@ def status(output: Location, run_id: str | None = None) -> Run:
 
 
 def runs(output: Location) -> list[Run]:
-    """Every run, oldest first."""
+    """Return the record of every run in an output.
+
+    Parameters
+    ----------
+    output : str or path
+        The folder or URL that the job gives as `output.store`.
+
+    Returns
+    -------
+    list of Run
+        The records, oldest first.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> first, second = dclust.run(job), dclust.run(job)
+    >>> [run.status for run in dclust.runs("out")]
+    ['succeeded', 'succeeded']
+    """
     place = RunStore.at(output)
     found, history = list(place.runs()), stored_history(place)
     return [_as_it_is(place, run, history) for run in reversed(found)]
 
 
 def wait(output: Location, run_id: str | None = None, timeout: str | float | None = None) -> Run:
-    """The run once it has ended, however it ended. Raises `TimeoutError` if it is still going."""
+    """Wait until a run has ended, however it ends, and return its record.
+
+    Parameters
+    ----------
+    output : str or path
+        The folder or URL that the job gives as `output.store`.
+    run_id : str, optional
+        The run. By default it is the newest.
+    timeout : str or float, optional
+        The longest wait, such as "2h" or a number of seconds. By default there is no limit.
+
+    Returns
+    -------
+    Run
+        The final record.
+
+    Raises
+    ------
+    TimeoutError
+        If the run is still going after `timeout`. It is not stopped.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> run = dclust.run(job)
+    >>> dclust.wait("out", timeout="10m").is_over
+    True
+    """
     *_, run = watch(output, run_id, timeout)
     return run
 
@@ -56,7 +139,33 @@ def watch(output: Location, run_id: str | None = None, timeout: str | float | No
 
 
 def cancel(output: Location, run_id: str | None = None) -> Run:
-    """Ask a run to stop, and return at once. Unless the returned run has ended, it will never succeed."""
+    """Ask a run to stop, and return at once.
+
+    Parameters
+    ----------
+    output : str or path
+        The folder or URL that the job gives as `output.store`.
+    run_id : str, optional
+        The run. By default it is the newest.
+
+    Returns
+    -------
+    Run
+        The record. Unless it shows that the run has ended already, the run will never succeed.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> run = dclust.run(job)
+    >>> dclust.cancel("out").status  # too late for this one
+    'succeeded'
+    """
     place, run = RunStore.at(output), status(output, run_id)
 
     def requested(stored: Run | None) -> Run | None:
@@ -71,6 +180,33 @@ def cancel(output: Location, run_id: str | None = None) -> Run:
 
 
 def logs(output: Location, run_id: str | None = None) -> str:
+    """Return the log that a run has written so far.
+
+    Parameters
+    ----------
+    output : str or path
+        The folder or URL that the job gives as `output.store`.
+    run_id : str, optional
+        The run. By default it is the newest.
+
+    Returns
+    -------
+    str
+        The text, which is empty if the run has logged nothing.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> run = dclust.run(job)
+    >>> "kmeans" in dclust.logs("out")
+    True
+    """
     folder = RunStore.at(output).folder_of(status(output, run_id).run_id)
     return (folder.read(LOG) or b"").decode(errors="replace")
 

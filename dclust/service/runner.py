@@ -66,16 +66,46 @@ def run(
     wait: str | float = WAIT_SECONDS,
     display: Display | None = None,
 ) -> Run:
-    """Run a job, given as a TOML file or a dictionary, and return its record. It raises if the run fails.
+    """Run a job to its end, and return its record.
+
+    A run that fails raises its error. One that misses the job's requirements is returned, with a warning.
 
     Parameters
     ----------
-    client : a `distributed.Client` or a scheduler's address. By default the active client, or threads.
-    table : from `dclust.open_table`, in place of the job's `[input]`.
-    workers : start this many worker processes on this machine for the run.
-    memory_limit : such as "4GB", over this process and its `workers`.
-    force : neither skip an unchanged nightly job nor resume an interrupted run.
-    wait : how long to wait for a scheduler, or for a worker.
+    job : str, path or dict
+        A TOML file, or a dictionary with the same keys.
+    client : distributed.Client or str, optional
+        A cluster, or its scheduler's address. By default it is the active client, or else threads.
+    table : Table, optional
+        Rows from `dclust.open_table`, in place of the job's `[input]`.
+    workers : int, optional
+        Start this many worker processes on this machine for the run.
+    memory_limit : str or int, optional
+        Such as "4GB", or a number of bytes, over this process and its `workers`.
+    force : bool, default=False
+        Neither skip an unchanged nightly job nor resume an interrupted run.
+    wait : str or float, optional
+        How long to wait for a scheduler, or for a worker, such as "5m" or a number of seconds.
+    display : Display, optional
+        Where the command line shows progress. By default nothing is shown.
+
+    Returns
+    -------
+    Run
+        The record, as in `run.json`.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> run = dclust.run(job)
+    >>> run.status, sorted(run.cluster_sizes.values())
+    ('succeeded', [2, 3])
     """
     job, wait = load_job(job), parse_duration(wait)
     output, deadline = RunStore.at(job.output.store), Deadline.of(job)

@@ -44,7 +44,43 @@ def submit(
     force: bool = False,
     wait: str | float = WAIT_SECONDS,
 ) -> Run:
-    """Check a job, hand it to a cluster and return its record. `dclust.wait` waits for its end."""
+    """Check a job, hand it to a cluster, and return without waiting for its end.
+
+    The run goes on if this process ends. `dclust.wait` waits for it.
+
+    Parameters
+    ----------
+    job : str, path or dict
+        A TOML file, or a dictionary with the same keys.
+    client : distributed.Client or str, optional
+        A cluster, or its scheduler's address. By default it is the active client.
+    force : bool, default=False
+        Neither skip an unchanged nightly job nor resume an interrupted run.
+    wait : str or float, optional
+        How long to wait for a scheduler, or for a worker, such as "5m" or a number of seconds.
+
+    Returns
+    -------
+    Run
+        The record as it stands.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> from distributed import Client
+    >>> loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    >>> with Client(processes=False, **loopback) as client:
+    ...     run = dclust.submit(job, client)
+    ...     run = dclust.wait("out", run.run_id)
+    >>> run.status
+    'succeeded'
+    """
     from distributed import fire_and_forget
 
     job, wait = load_job(job), parse_duration(wait)

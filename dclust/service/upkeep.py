@@ -12,7 +12,33 @@ from dclust.service.store.settling import settle
 
 
 def verify(output: Location, run_id: str | None = None) -> list[str]:
-    """Read every file of a run, by default `latest`, and say of each that is not as it was written why."""
+    """Read every file of a run, and name those that are not as they were written.
+
+    Parameters
+    ----------
+    output : str or path
+        The folder or URL that the job gives as `output.store`.
+    run_id : str, optional
+        The run. By default it is `latest`, the last that was published.
+
+    Returns
+    -------
+    list of str
+        A sentence for each file that is lost or changed. It is empty if the run is whole.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> run = dclust.run(job)
+    >>> dclust.verify("out")
+    []
+    """
     place, run_id = RunStore.naming(output, run_id)
     history, run_id = stored_history(place), run_id or place.latest_id()
     published = [place.latest_id(), *(history.published if history else ())]
@@ -26,7 +52,34 @@ def verify(output: Location, run_id: str | None = None) -> list[str]:
 
 
 def promote(output: Location, run_id: str) -> Run:
-    """Make an earlier or a rejected run `latest`, so that the next night goes on from it."""
+    """Make an earlier or a rejected run `latest`, so that the next night goes on from it.
+
+    Parameters
+    ----------
+    output : str or path
+        The folder or URL that the job gives as `output.store`.
+    run_id : str
+        A run that succeeded or was rejected.
+
+    Returns
+    -------
+    Run
+        Its record.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> first, second = dclust.run(job), dclust.run(job)
+    >>> run = dclust.promote("out", first.run_id)
+    >>> dclust.load_model("out").run_id == first.run_id
+    True
+    """
     place, run = RunStore.naming(output)[0], complete_run(output, run_id)
 
     def enter(history: History) -> None:
@@ -49,7 +102,35 @@ def promote(output: Location, run_id: str) -> Run:
 
 
 def pin(output: Location, run_id: str | None = None, *, remove: bool = False) -> Run:
-    """Spare a run, by default `latest`, from a nightly job's `keep`. With `remove`, stop sparing it."""
+    """Spare a run from being removed by a nightly job's `keep`.
+
+    Parameters
+    ----------
+    output : str or path
+        The folder or URL that the job gives as `output.store`.
+    run_id : str, optional
+        The run. By default it is `latest`, the last that was published.
+    remove : bool, default=False
+        Stop sparing it.
+
+    Returns
+    -------
+    Run
+        Its record.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> run = dclust.run(job)
+    >>> dclust.pin("out").run_id == run.run_id
+    True
+    """
     run = complete_run(output, run_id)
     (unpin_run if remove else pin_run)(RunStore.naming(output)[0], run.run_id)
     return run

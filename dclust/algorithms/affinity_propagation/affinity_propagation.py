@@ -43,19 +43,46 @@ class AffinityPropagation(GatheredClusterer):
 
     Parameters
     ----------
-    damping : the share of each message that is kept from the last iteration. Raise it against oscillation.
-    max_iter, convergence_iter : stop when the exemplars have stood for `convergence_iter` iterations.
-    preference : a row's similarity to itself, for all rows or for each. Lower gives fewer clusters.
-        The default is the median similarity.
-    affinity : "euclidean" for minus the squared distance, or "precomputed" for a square of similarities.
-    n_landmarks : cluster this many k-means centres, each weighted by its size, in place of the rows.
+    damping : float, default=0.5
+        The share of each message that is kept from the last iteration. Raise it against oscillation.
+    max_iter : int, default=200
+        The most iterations.
+    convergence_iter : int, default=15
+        Stop when the exemplars have stood for this many iterations.
+    copy : True
+        Accepted for scikit-learn's callers. The input is never changed.
+    preference : float or array of shape (n_rows,), optional
+        A row's similarity to itself. Lower gives fewer clusters. The default is the median similarity.
+    affinity : {"euclidean", "precomputed"}, default="euclidean"
+        Minus the squared distance, or a square matrix of similarities.
+    n_landmarks : int, optional
+        Cluster this many k-means centres, each weighted by its size, in place of the rows.
+    random_state : int, RandomState or None, default=None
+        The seed. With None, it is drawn from NumPy's global state.
 
     Attributes
     ----------
-    cluster_centers_ : (clusters, features), the exemplars. Absent for precomputed input.
-    cluster_centers_indices_ : their numbers among the complete rows, or None when they are landmarks.
-    preference_ : the preference used.
-    labels_, n_clusters_, n_iter_, converged_, approximate_
+    cluster_centers_ : ndarray of shape (n_clusters_, n_features)
+        The exemplars. It is absent for precomputed input.
+    cluster_centers_indices_ : ndarray of shape (n_clusters_,), or None
+        Their numbers among the complete rows, or None when they are landmarks.
+    labels_ : array of shape (n_rows,)
+        Each row's cluster. For a `Table` it has the table's `row_shape`, with -2 for missing rows.
+    preference_ : float or ndarray of shape (n_rows,)
+        The preference that was used.
+    n_clusters_, n_iter_ : int
+        The numbers of clusters and of iterations.
+    converged_ : bool
+        Whether the exemplars settled within `max_iter`.
+    approximate_ : bool
+        Whether landmarks stood in for the rows.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> X = [[0, 0], [0, 1], [1, 0], [9, 9], [9, 10], [10, 9]]
+    >>> dclust.AffinityPropagation(preference=-10, random_state=0).fit(X).cluster_centers_.tolist()
+    [[0.0, 0.0], [9.0, 9.0]]
     """
 
     _: KW_ONLY
@@ -142,7 +169,7 @@ class AffinityPropagation(GatheredClusterer):
 
 
 def _negative_squared_distances(rows: np.ndarray) -> tuple[np.ndarray, float]:
-    """Of the rows times a scale, which is returned too."""
+    """Return minus the squared distances between the scaled rows, and the scale."""
     similarities, scale = new_similarities(len(rows), rows.dtype), frame_for(rows).scale
 
     def fill(strip: slice) -> None:
@@ -165,7 +192,7 @@ def _given(matrix: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _median(matrix: np.ndarray) -> float:
-    """One partition, which NumPy vectorises, where `np.median` makes three at once and does not."""
+    """Return the median by one partition, which NumPy vectorises. `np.median` makes three, and is slower."""
     values, middle = matrix.flatten(), matrix.size // 2
     values.partition(middle)
     return (float(values[middle]) + float(values[: middle + matrix.size % 2].max())) / 2

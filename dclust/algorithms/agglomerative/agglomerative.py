@@ -28,19 +28,43 @@ class AgglomerativeClustering(MetricClusterer):
 
     Parameters
     ----------
-    n_clusters : the number of clusters. It is 2 if neither this nor `distance_threshold` is given.
-    metric : Ward and centroid linkage are Euclidean. Under "cosine", all-zero rows are labelled -1.
-    linkage : the distance between clusters, as SciPy defines it.
-    distance_threshold : clusters this far apart or more are not merged.
-    compute_full_tree, compute_distances : for scikit-learn's callers. The tree is always whole, with heights.
-    n_landmarks : cluster this many k-means centres, each weighted by its size, in place of the rows.
-    random_state : draws the landmarks. Nothing else is random.
+    n_clusters : int, optional
+        The number of clusters. It is 2 if neither this nor `distance_threshold` is given.
+    metric : str, default="euclidean"
+        "euclidean" ("l2"), "manhattan" ("cityblock", "l1"), "cosine" or "precomputed". Ward and centroid
+        linkage are Euclidean. Under "cosine", all-zero rows are labelled -1.
+    linkage : {"ward", "complete", "average", "single", "centroid"}, default="ward"
+        The distance between clusters, as SciPy defines it.
+    distance_threshold : float, optional
+        Clusters this far apart or more are not merged.
+    compute_full_tree : "auto" or True, default="auto"
+        Accepted for scikit-learn's callers. The tree is always whole.
+    compute_distances : True
+        Accepted for scikit-learn's callers. The tree always has heights.
+    n_landmarks : int, optional
+        Cluster this many k-means centres, each weighted by its size, in place of the rows.
+    random_state : int, RandomState or None, default=None
+        The seed for the landmarks. Nothing else is random.
 
     Attributes
     ----------
-    linkage_matrix_ : (leaves - 1, 4), for `scipy.cluster.hierarchy`. The leaves are `points_`.
-    children_, distances_, n_leaves_ : the same tree as scikit-learn gives it.
-    labels_, n_clusters_, approximate_
+    labels_ : array of shape (n_rows,)
+        Each row's cluster. For a `Table` it has the table's `row_shape`, with -2 for missing rows.
+    n_clusters_ : int
+        The number of clusters.
+    linkage_matrix_ : ndarray of shape (n_leaves_ - 1, 4)
+        The tree, for `scipy.cluster.hierarchy`.
+    points_ : ndarray of shape (n_leaves_, n_features), or None
+        The leaves: the complete rows, or the landmarks. It is None for precomputed input.
+    approximate_ : bool
+        Whether landmarks stood in for the rows.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> model = dclust.AgglomerativeClustering(n_clusters=2, linkage="single").fit([[0], [1], [10], [12]])
+    >>> model.labels_.tolist(), model.distances_.tolist()
+    ([0, 0, 1, 1], [1.0, 2.0, 9.0])
     """
 
     n_clusters: Count | None = None
@@ -55,14 +79,17 @@ class AgglomerativeClustering(MetricClusterer):
 
     @property
     def children_(self) -> np.ndarray:
+        """The two nodes of each merge, of shape (n_leaves_ - 1, 2), as scikit-learn gives them."""
         return self.linkage_matrix_[:, :2].astype(np.intp)
 
     @property
     def distances_(self) -> np.ndarray:
+        """The height of each merge, of shape (n_leaves_ - 1,)."""
         return self.linkage_matrix_[:, 2]
 
     @property
     def n_leaves_(self) -> int:
+        """The number of rows or landmarks in the tree."""
         return len(self.linkage_matrix_) + 1
 
     def _kind(self) -> int:

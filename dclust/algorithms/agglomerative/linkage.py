@@ -36,7 +36,7 @@ def uses_matrix(linkage: Linkage, n_rows: int, n_features: int) -> bool:
 
 
 def linkage_demand(linkage: Linkage, n_rows: int, n_features: int, kind: int | None) -> Demand:
-    """`kind` is None for precomputed distances."""
+    """Estimate the memory and time of a linkage. `kind` is None for precomputed distances."""
     n_pairs, linear_bytes = n_rows**2, n_rows * (36 * n_features + 300)
     if kind is None:
         return Demand(9 * n_pairs, 4e-9 * n_pairs)
@@ -48,7 +48,7 @@ def linkage_demand(linkage: Linkage, n_rows: int, n_features: int, kind: int | N
 
 
 def link_distances(matrix: np.ndarray, sizes: np.ndarray, linkage: Linkage) -> Merges:
-    """Merges in order, from symmetric float64 distances, which are overwritten."""
+    """Return the merges in order, from symmetric float64 distances, which are overwritten."""
     if linkage == "single":
         return prim_tree(matrix.__getitem__, len(matrix)).by_height()
     clusters = MatrixClusters(matrix, sizes, _METHODS[linkage])
@@ -60,7 +60,7 @@ def link_distances(matrix: np.ndarray, sizes: np.ndarray, linkage: Linkage) -> M
 
 
 def link_rows(rows: np.ndarray, sizes: np.ndarray, linkage: Linkage, kind: int) -> Merges:
-    """Merges in order. A row of size w counts as w copies of it. `kind` is as in `pdist.py`."""
+    """Return the merges in order. A row of size w counts as w copies of it. `kind` is as in `pdist.py`."""
     # A power of two changes no digit, and keeps squares within range whatever the units.
     exponent = int(np.frexp(max(rows.max(), -rows.min()))[1])
     rows = np.ldexp(rows, -exponent, dtype=np.float64)
@@ -76,7 +76,10 @@ def link_rows(rows: np.ndarray, sizes: np.ndarray, linkage: Linkage, kind: int) 
 
 
 def _merge_copies(rows: np.ndarray, sizes: np.ndarray) -> tuple[Merges, np.ndarray, np.ndarray]:
-    """Copies all tie, so a round could merge only two. Gives the rows left and their sizes too."""
+    """Merge identical rows first, and return those merges, the rows left and their sizes.
+
+    Copies all tie, so a round could merge only two.
+    """
     whole_rows = rows.view(f"V{rows[0].nbytes}")[:, 0]
     _, distinct, group = np.unique(whole_rows, return_index=True, return_inverse=True)
     repeats = np.flatnonzero(distinct[group] != np.arange(len(rows)))

@@ -46,7 +46,7 @@ class Merges(NamedTuple):
 
 
 def distance_matrix(rows: np.ndarray, kind: int) -> np.ndarray:
-    """Of float64 rows, on threads. `kind` is one of those in `dclust.kernels.distance.pdist`."""
+    """Return all distances between float64 rows, found on threads. `kind` is as in `pdist.py`."""
     panels, matrix = as_panels(rows), np.empty((len(rows), len(rows)))
     cuts = thread_cuts(len(rows), 4 * len(rows) * (rows.shape[1] + 16))
     on_threads(lambda cut: fill_matrix(rows[cut], panels, kind, matrix[cut]), cuts)
@@ -109,7 +109,7 @@ class CentroidClusters:
 
 
 def shares_for(sizes: np.ndarray, ward: bool) -> np.ndarray:
-    """A pair's squared height is the squared distance of its centroids over the sum of its shares."""
+    """Return each cluster's share. A pair's squared height is its squared distance over its shares' sum."""
     return 0.5 / sizes if ward else np.full(len(sizes), 0.5)
 
 
@@ -117,7 +117,7 @@ Clusters = MatrixClusters | CentroidClusters
 
 
 def nearest_neighbour_chain(clusters: Clusters) -> Merges:
-    """For linkages in which no merge brings clusters closer. The merges are not in order of height."""
+    """Return the merges, not in order of height, of a linkage in which no merge brings clusters closer."""
     merges: list[tuple[int, int, float]] = []
     chain: list[int] = []
     in_chain, alive, lowest = [False] * len(clusters), [True] * len(clusters), 0
@@ -142,7 +142,10 @@ def nearest_neighbour_chain(clusters: Clusters) -> Merges:
 
 
 def closest_first(clusters: Clusters, partners: np.ndarray, heights: np.ndarray) -> Merges:
-    """For any linkage, given each row's nearest. An entry whose partner has merged is a lower bound."""
+    """Return the merges in order, for any linkage, given each row's nearest.
+
+    An entry of the queue whose partner has merged is a lower bound.
+    """
     merges: list[tuple[int, int, float]] = []
     versions = [0] * len(clusters)  # -1 once a cluster is gone
     queue = [

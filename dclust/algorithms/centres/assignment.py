@@ -64,7 +64,7 @@ def members_of(centres: Centres, block: Block) -> Members:
 
 
 def assign(blocks: Blocks, centres: Centres) -> Fit[Members]:
-    """One pass. It is far cheaper when `centres` came from the last pass's by `moved_to`."""
+    """Sum each centre's members in one pass. It is far cheaper for centres that came from `moved_to`."""
     members = yield from reduce(blocks, partial(members_of, centres))
     if not members.inertia < np.inf:
         raise InputError(OVERFLOW)
@@ -81,7 +81,10 @@ def in_metric(blocks: Blocks, metric: Metric) -> Blocks:
 
 
 def centre_outputs(points: np.ndarray, dtype: np.dtype, metric: Metric = "euclidean") -> dict[str, Output]:
-    """`labels`, `distance` and `distances`. Under cosine, an all-zero row is noise, at distance 1."""
+    """Return the functions `labels`, `distance` and `distances` of these centres.
+
+    Under cosine, an all-zero row is noise, at distance 1.
+    """
     centres = Centres(points, dtype)
     labels = _cosine_labels if metric == "cosine" else _labels
     to_own = _cosine_to_own if metric == "cosine" else _to_own
@@ -94,7 +97,10 @@ def centre_outputs(points: np.ndarray, dtype: np.dtype, metric: Metric = "euclid
 
 
 def directions(block: Block) -> Block:
-    """Their bounds stay with the block, so they outlast a pass even where the directions do not."""
+    """Return the block's rows at unit length, without those that are all zero.
+
+    Their bounds stay with the block, so they outlast a pass even where the directions do not.
+    """
     unit = block.with_rows(unit_rows(block.rows)).where(has_direction(block.rows))
     unit.cache = block.cache.setdefault("directions", {})
     return unit

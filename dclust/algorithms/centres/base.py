@@ -33,7 +33,24 @@ class CentreModel(TransformsFloats, Clusterer):
         return centre_outputs(self.cluster_centers_, dtype)
 
     def transform(self, X: Any) -> Any:
-        """Each row's distance to every centre."""
+        """Return each row's distance to every centre.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+
+        Returns
+        -------
+        array of shape (n_rows, n_clusters)
+            A NumPy array for input in memory, and otherwise a lazy Dask array.
+
+        Examples
+        --------
+        >>> import dclust
+        >>> dclust.KMeans(n_clusters=2, init=[[0], [9]]).fit([[0], [2], [10]]).transform([[4]])
+        array([[3., 6.]])
+        """
         return self._apply("distances", X)
 
     @property

@@ -47,7 +47,7 @@ class Pilot(NamedTuple):
 
 
 def _draw_pilot(blocks: Blocks, size: int, seed: int) -> Fit[Pilot]:
-    """One pass, for a sample of `size` rows."""
+    """Draw, in one pass, the pilot for a sample of `size` rows."""
     fits = [draw_sample(blocks, _pilot_size(blocks, size), seed, enough=_FEWEST_PILOT_ROWS)]
     (sample, n_rows), *weight = yield from together(fits + [reduce(blocks, _weight)] * blocks.weighted)
     return Pilot(sample, n_rows, weight[0] if weight else n_rows, seed)

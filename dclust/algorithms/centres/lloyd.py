@@ -49,7 +49,7 @@ class _Step(NamedTuple):
 
 
 def lloyd(blocks: Blocks, centres: Centres, stop: Stop, metric: Metric, n_fits: int = 1) -> Fit[Solution]:
-    """`n_fits` advance together over these blocks, this one among them.
+    """Iterate from these centres until `stop` says so. `n_fits` fits share these blocks, this one included.
 
     A fit that stops by `gain` has momentum: where clusters have no clear borders, plain steps creep
     the same way for hundreds of passes. Any other fit takes exactly scikit-learn's steps.
@@ -102,7 +102,7 @@ def _beyond_slack(
 
 
 def _carried_on(earlier: np.ndarray, means: np.ndarray, n_in_a_row: int, metric: Metric) -> np.ndarray:
-    """Beyond the means, by a growing share of their last move (Nesterov, 1983)."""
+    """Return points beyond the means, by a growing share of their last move (Nesterov, 1983)."""
     ahead = means + min(_MOST_MOMENTUM, (n_in_a_row - 1) / (n_in_a_row + 0.5)) * (means - earlier)
     return unit_rows(ahead) if metric == "cosine" else ahead
 

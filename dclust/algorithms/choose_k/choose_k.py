@@ -37,6 +37,8 @@ _FURTHER_PASSES = 5
 
 @dataclass(frozen=True)
 class Choice:
+    """What `choose_k` found: the best number of clusters, its fitted model, and every candidate's score."""
+
     best_k: int
     best_estimator: Any  # fitted
     criterion: Criterion
@@ -64,11 +66,36 @@ def choose_k(
     *,
     sample_weight: Any = None,
 ) -> Choice:
-    """Fit copies of a dclust clusterer with each `k` as `n_clusters` or `n_components`, and pick one.
+    """Fit copies of a clusterer with each number of clusters, and pick one.
 
-    `criterion` is "gap", "elbow", "silhouette", "calinski_harabasz" or, for mixtures, "bic". Only the
-    gap and BIC can tell that there are no clusters. The estimator's `random_state` seeds everything.
-    It warns, and sets `beyond`, if the best k may lie outside those given.
+    It warns, and sets `beyond`, if the best number may lie outside those given.
+
+    Parameters
+    ----------
+    estimator : dclust clusterer
+        One with `n_clusters` or `n_components`. It stays unfitted, and its `random_state` seeds everything.
+    X : array-like of shape (n_rows, n_features), Table or path
+        The rows, in memory, in a Dask or Zarr array, or in a store.
+    k : iterable of int, default=range(1, 21)
+        The numbers of clusters to try.
+    criterion : {"gap", "elbow", "silhouette", "calinski_harabasz", "bic"}, default="gap"
+        How to pick. "bic" is for mixtures. Only the gap and BIC can tell that there are no clusters.
+    sample_weight : array-like of shape (n_rows,), optional
+        Each row's weight. A row of weight 2 counts as two copies of it.
+
+    Returns
+    -------
+    Choice
+        `best_k` is the number picked, and `best_estimator` the model fitted with it. `table` has a dict for
+        each k, with its `score` and `inertia`. `beyond` is "above", "below" or None.
+
+    Examples
+    --------
+    >>> import numpy as np, dclust
+    >>> X = np.random.default_rng(0).normal(size=(100, 2)) + np.repeat([[0], [10]], 50, axis=0)
+    >>> choice = dclust.choose_k(dclust.KMeans(random_state=0), X, k=range(1, 5))
+    >>> choice.best_k, choice.best_estimator.cluster_centers_.shape
+    (2, (2, 2))
     """
     ks = _checked(estimator, k, criterion)
     reader = clone(estimator)

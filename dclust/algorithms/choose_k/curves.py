@@ -140,7 +140,7 @@ def _total(clusters: Dispersion) -> float:
 def _reference_inertias(
     estimator: Any, blocks: Blocks, ks: Sequence[int], rng: np.random.Generator
 ) -> Fit[np.ndarray]:
-    """Per row, by reference and k: what the estimator makes of rows that have no clusters."""
+    """Return the inertia per row, by reference and k, that the estimator finds in rows without clusters."""
     size = max(_REFERENCE_ROWS, _REFERENCE_ROWS_PER_CLUSTER * ks[-1])
     size = max(min(size, largest_sample(blocks) // _REFERENCES), 2 * ks[-1] + 100)
     metric = metric_of(estimator)

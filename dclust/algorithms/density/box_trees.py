@@ -15,7 +15,7 @@ _ROWS_PER_THREAD = 2**16
 
 
 class Guide(NamedTuple):
-    """Boxes along the leading principal axes rule out far more than boxes along many features."""
+    """The axes of a tree's boxes. Boxes along the leading principal axes rule out the most."""
 
     origin: np.ndarray | None = None
     axes: np.ndarray | None = None  # (features, guides), orthonormal; None keeps the features
@@ -34,7 +34,7 @@ class Guide(NamedTuple):
         return cls(origin, axes)
 
     def coordinates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """And how far rounding may have moved each row."""
+        """Return the rows' places along the axes, and how far rounding may have moved each row."""
         if self.axes is None:
             return rows.astype(np.float64, copy=False), np.empty(0)
         guides, margins = np.empty((len(rows), self.axes.shape[1])), np.empty(len(rows))

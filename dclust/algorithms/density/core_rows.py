@@ -56,7 +56,7 @@ class Cores:
 def cluster_rows(
     rows: np.ndarray, weights: np.ndarray | None, ball: Ball, min_samples: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Labels, and the numbers of the core rows."""
+    """Run DBSCAN on rows, and return their labels and the numbers of the core rows."""
     guide = Guide.of(rows)
     totals = _neighbourhoods(guide.tree(rows, threaded=True), weights, ball, min_samples)
     cores, labels = np.flatnonzero(totals >= min_samples), np.full(len(rows), NOISE, np.int32)
@@ -72,7 +72,7 @@ def cluster_rows(
 
 
 def cluster_matrix(distances: np.ndarray, eps: float, min_samples: int) -> tuple[np.ndarray, np.ndarray]:
-    """As `cluster_rows`. Row i of the matrix says which rows i reaches."""
+    """Run DBSCAN on distances, with the result of `cluster_rows`. Row i says which rows i reaches."""
     within = distances <= eps
     np.fill_diagonal(within, True)
     is_core = np.count_nonzero(within, axis=1) >= min_samples

@@ -41,23 +41,43 @@ _TRIAL_SECONDS = 30
 
 @dataclass(repr=False, eq=False)
 class DBSCAN(MetricClusterer):
-    """Clusters are connected regions of high density, and rows outside them are noise, -1.
+    """Find connected regions of high density, and label the rows outside them as noise, -1.
 
     Parameters
     ----------
-    eps : the radius of a row's neighbourhood, itself included.
-    min_samples : the rows that a neighbourhood must hold for its row to be a core row.
-    metric : "haversine" takes latitude and longitude, and `eps`, in radians. Under "cosine", all-zero
-        rows are noise.
-    p : the power of "minkowski".
-    n_landmarks : cluster this many k-means centres, each weighted by its size, in place of the rows.
-    random_state : draws the landmarks. Nothing else is random.
+    eps : float, default=0.5
+        The radius of a row's neighbourhood.
+    min_samples : int, default=5
+        The rows, itself included, that a neighbourhood must hold for its row to be a core row.
+    metric : str, default="euclidean"
+        "euclidean" ("l2"), "manhattan" ("cityblock", "l1"), "chebyshev", "minkowski", "cosine", "haversine"
+        or "precomputed". "haversine" takes latitude and longitude, and `eps`, in radians. Under "cosine",
+        all-zero rows are noise.
+    p : float, optional
+        The power of "minkowski"; by default 2.
+    n_landmarks : int, optional
+        Cluster this many k-means centres, each weighted by its size, in place of the rows.
+    random_state : int, RandomState or None, default=None
+        The seed for the landmarks. Nothing else is random.
 
     Attributes
     ----------
-    core_sample_indices_ : the numbers of the core rows among the complete rows, or among the landmarks.
-    components_ : those rows. Absent for precomputed input.
-    labels_, n_clusters_, approximate_
+    labels_ : array of shape (n_rows,)
+        Each row's cluster. For a `Table` it has the table's `row_shape`, with -2 for missing rows.
+    n_clusters_ : int
+        The number of clusters.
+    core_sample_indices_ : ndarray of shape (n_core_rows,)
+        The numbers of the core rows among the complete rows, or among the landmarks.
+    components_ : ndarray of shape (n_core_rows, n_features)
+        Those rows. It is absent for precomputed input.
+    approximate_ : bool
+        Whether landmarks stood in for the rows.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> dclust.DBSCAN(eps=1.5, min_samples=2).fit_predict([[0], [1], [10], [11], [50]]).tolist()
+    [0, 0, 1, 1, -1]
     """
 
     eps: Positive = 0.5

@@ -44,22 +44,53 @@ _BYTES_PER_NEIGHBOUR = 100
 class TSNE(GatheredTransformer):
     """Lay rows out in up to three dimensions so that neighbours stay neighbours.
 
+    It needs the `tsne` extra.
+
     Parameters
     ----------
-    perplexity : roughly, how many neighbours each row attends to. It must be below the number of rows.
-    early_exaggeration : the factor on attraction in the first 250 of the `max_iter` iterations.
-    learning_rate : on scikit-learn's scale. "auto" is rows / exaggeration / 4, in each phase.
-    metric : "euclidean", "cosine", or "precomputed" for a square of distances.
-    init : "pca", "spectral", "random" or an array (rows, components). "auto" is "pca" where there are
-        features, else "spectral".
-    method : how repulsion is summed. "auto" takes the fastest for the number of rows.
-    angle : the accuracy of "barnes_hut"; smaller is more exact.
-    n_landmarks : embed this many k-means centres, and place every row among them.
+    n_components : {1, 2, 3}, default=2
+        The dimensions of the layout.
+    perplexity : float, default=30.0
+        Roughly, how many neighbours each row attends to. It must be below the number of rows.
+    early_exaggeration : float, default=12.0
+        The factor on attraction in the first 250 iterations.
+    learning_rate : float or "auto", default="auto"
+        The step, on scikit-learn's scale. "auto" is rows / exaggeration / 4, in each phase.
+    max_iter : int, default=1000
+        The number of iterations, at least 250.
+    metric : {"euclidean", "cosine", "precomputed"}, default="euclidean"
+        The distance between rows. "precomputed" takes a square matrix of distances.
+    init : {"auto", "pca", "spectral", "random"} or array of shape (n_rows, n_components), default="auto"
+        The starting layout. "auto" is "pca" where there are features, and otherwise "spectral".
+    method : {"auto", "exact", "barnes_hut", "fft"}, default="auto"
+        How repulsion is summed. "auto" takes the fastest for the number of rows.
+    angle : float, default=0.5
+        The accuracy of "barnes_hut"; smaller is more exact.
+    n_landmarks : int, optional
+        Embed this many k-means centres, and place every row among them.
+    random_state : int, RandomState or None, default=None
+        The seed. With None, it is drawn from NumPy's global state.
 
     Attributes
     ----------
-    embedding_ : (rows, components), of the complete rows or of the landmarks.
-    kl_divergence_, n_iter_, method_, approximate_
+    embedding_ : ndarray of shape (n_points, n_components)
+        The places of the complete rows, or of the landmarks.
+    kl_divergence_ : float
+        The divergence that remains. Lower is better.
+    n_iter_ : int
+        The iterations.
+    method_ : str
+        The method that was used.
+    approximate_ : bool
+        Whether landmarks stood in for the rows.
+
+    Examples
+    --------
+    >>> import numpy as np, dclust
+    >>> X = np.random.default_rng(0).normal(size=(100, 2)) + np.repeat([[0], [10]], 50, axis=0)
+    >>> model = dclust.TSNE(perplexity=10, max_iter=300, random_state=0).fit(X)
+    >>> model.embedding_.shape, model.transform([[9.5, 10.5]]).shape
+    ((100, 2), (1, 2))
     """
 
     n_components: Annotated[int, Range(1, 3)] = 2

@@ -54,7 +54,7 @@ class Descent:
 
 
 def iteration_seconds(method: Method, n_rows: int, n_neighbour_pairs: int) -> tuple[float, float]:
-    """Roughly, on one core: the part that is serial, and the part that threads share."""
+    """Estimate an iteration's time on one core: the part that is serial, and the part that threads share."""
     attraction = 5e-9 * n_neighbour_pairs
     if method == "exact":
         return 0, attraction + 1e-10 * n_rows**2

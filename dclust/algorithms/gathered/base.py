@@ -37,8 +37,9 @@ class Solution:
 
 
 class Gathered(Unweighted):
-    """The fit sets `points_` and `point_values_`, from which new rows get their values, and `approximate_`.
+    """An estimator that is fitted in one task, which holds all the rows or their landmarks.
 
+    The fit sets `points_` and `point_values_`, from which new rows get their values, and `approximate_`.
     The points are training rows, or landmarks. There are none when the input was precomputed.
     """
 
@@ -51,7 +52,10 @@ class Gathered(Unweighted):
         raise NotImplementedError
 
     def _solve(self, rows: np.ndarray, weights: np.ndarray | None, seed: int) -> Solution:
-        """Runs on an unfitted copy, and must not write to `rows`. `weights` are the sizes of landmarks."""
+        """Cluster or embed the rows, on a worker. `weights` are the sizes of landmarks.
+
+        It runs on an unfitted copy, and must not write to `rows`.
+        """
         raise NotImplementedError
 
     def _check_size(self, n_rows: int) -> None:
@@ -150,7 +154,7 @@ class Gathered(Unweighted):
 
 
 class GatheredTransformer(Gathered, Transformer):
-    """A subclass's `outputs` place new rows, given `points_` and their embedding, `point_values_`."""
+    """A small-data embedding. Its `outputs` place new rows, given `points_` and `point_values_`."""
 
     def transformed(self, blocks: Blocks, training: bool = False) -> Blocks:
         if training and self._training_values is not None:
@@ -163,7 +167,27 @@ class GatheredTransformer(Gathered, Transformer):
         return super()._embedding(blocks)
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
-        """The embedding of the fit itself. `y` is ignored."""
+        """Fit the model, and return the embedding that the fit itself found.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        array of shape (n_rows, n_components)
+            Each row's place.
+
+        Examples
+        --------
+        >>> import numpy as np, dclust
+        >>> X = np.random.default_rng(0).normal(size=(100, 2)) + np.repeat([[0], [10]], 50, axis=0)
+        >>> dclust.TSNE(max_iter=250, random_state=0).fit_transform(X).shape
+        (100, 2)
+        """
         with self._all_or_nothing():
             blocks = self.transformed(self._fit_blocks(self._training_table(X).blocks), training=True)
         return rows_array(blocks)

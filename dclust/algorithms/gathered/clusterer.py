@@ -17,7 +17,7 @@ from dclust.kernels.centres.nearest import Centres
 
 
 class GatheredClusterer(Gathered, Clusterer):
-    """A new row takes the label of the nearest of `points_`, unless a subclass has its own `outputs`."""
+    """A small-data clusterer. Unless `_rule` is overridden, a new row takes the nearest point's label."""
 
     def _fit(self, blocks: Blocks) -> Fit[None]:
         yield from super()._fit(blocks)
@@ -27,7 +27,7 @@ class GatheredClusterer(Gathered, Clusterer):
         return {} if self.points_ is None else {"labels": self._rule(self.points_, dtype)}
 
     def _power(self) -> float:
-        """That of the Minkowski distance by which a point is the nearest."""
+        """Return the power of the Minkowski distance by which a point is the nearest."""
         return 2.0
 
     def _rule(self, points: np.ndarray, dtype: np.dtype) -> Output:

@@ -31,7 +31,7 @@ def landmark_cost(n_landmarks: int, n_rows: int, n_features: int, dtype: np.dtyp
 
 
 def seeding_seconds(n_landmarks: int, n_features: int) -> float:
-    """Roughly. Each seed is the best of several trials against at least eight rows per landmark."""
+    """Estimate the time to seed the landmarks. Each is the best of several trials, on 8 rows per landmark."""
     return pair_seconds(8 * n_landmarks**2 * (2 + np.log(n_landmarks)), n_features)
 
 

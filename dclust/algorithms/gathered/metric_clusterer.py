@@ -17,7 +17,7 @@ _ON_SPHERE = ("cosine", "haversine")  # where rows are searched for in float64
 
 
 class MetricClusterer(GatheredClusterer):
-    """Under cosine, `_solve` and the rule for new rows see unit rows, and all-zero rows are noise."""
+    """A small-data clusterer with a `metric`. Under cosine it sees unit rows, and all-zero rows are noise."""
 
     metric: str
 

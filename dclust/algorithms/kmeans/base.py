@@ -95,6 +95,28 @@ class BaseKMeans(CentreModel):
         return centre_outputs(self.cluster_centers_, dtype, self.metric)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of these rows."""
+        """Return minus the inertia of these rows, so that higher is better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's weight. A row of weight 2 counts as two copies of it.
+
+        Returns
+        -------
+        float
+            Minus the weighted sum of squared distances to the nearest centres, or of one minus the cosine.
+
+        Examples
+        --------
+        >>> import dclust
+        >>> X = [[0], [2], [10], [12]]
+        >>> dclust.KMeans(n_clusters=2, random_state=0).fit(X).score(X)
+        -4.0
+        """
         blocks = in_metric(self._new_blocks(X, sample_weight), self.metric)
         return -self._in_metric(drive(assign(blocks, Centres(self.cluster_centers_, blocks.dtype))).inertia)

@@ -50,21 +50,48 @@ class ISODATA(CentreModel):
 
     Parameters
     ----------
-    expected_clusters : the count to start from.
-    min_cluster_size : in rows, or in weight. The default is 1% of an expected cluster.
-    max_std : a cluster is split if its standard deviation along some feature is larger.
-    min_distance : clusters are merged if their centres are closer. Given only `max_std`, it is 1.5 times
-        that. By default both come from k-means on a sample: they keep separated groups whole and apart if
-        there are any, and otherwise are twice a typical cluster's width and half its spacing.
-    max_clusters : no split goes beyond it. The default is twice `expected_clusters`.
-    max_iter : the most rounds, each of which lets the centres settle and then applies one rule.
-    init : any number of starting centres, (centres, features), in place of those that k-means finds.
+    expected_clusters : int, default=8
+        The count to start from.
+    min_cluster_size : float, optional
+        Smaller clusters are dropped. It is in rows, or in weight, and by default 1% of an expected cluster.
+    max_std : float, optional
+        A cluster is split if its standard deviation along some feature is larger.
+    min_distance : float, optional
+        Clusters are merged if their centres are closer. Given only `max_std`, it is 1.5 times that.
+        By default both come from k-means on a sample: they keep separated groups whole and apart if there
+        are any, and otherwise are twice a typical cluster's width and half its spacing.
+    max_clusters : int, optional
+        No split goes beyond this count. The default is twice `expected_clusters`.
+    max_iter : int, default=50
+        The most rounds, each of which lets the centres settle and then applies one rule.
+    init : array of shape (n_centres, n_features), optional
+        Any number of starting centres, in place of those that k-means finds.
+    random_state : int, RandomState or None, default=None
+        The seed. With None, it is drawn from NumPy's global state.
 
     Attributes
     ----------
-    cluster_centers_, cluster_std_ : (clusters, features).
-    min_cluster_size_, max_std_, min_distance_ : the limits used.
-    labels_, inertia_, n_clusters_, n_iter_, converged_
+    cluster_centers_, cluster_std_ : ndarray of shape (n_clusters_, n_features)
+        Each cluster's centre, and its standard deviation along each feature.
+    labels_ : array of shape (n_rows,)
+        Each row's cluster. For a `Table` it has the table's `row_shape`, with -2 for missing rows.
+    n_clusters_ : int
+        The number of clusters.
+    min_cluster_size_, max_std_, min_distance_ : float
+        The limits that were used.
+    inertia_ : float
+        The weighted sum of squared distances to the nearest centre.
+    n_iter_ : int
+        The rounds.
+    converged_ : bool
+        Whether no rule applied any more.
+
+    Examples
+    --------
+    >>> import numpy as np, dclust
+    >>> X = np.random.default_rng(0).normal(size=(100, 2)) + np.repeat([[0], [10]], 50, axis=0)
+    >>> dclust.ISODATA(expected_clusters=5, max_std=3, random_state=0).fit(X).n_clusters_
+    2
     """
 
     expected_clusters: ClusterCount = 8

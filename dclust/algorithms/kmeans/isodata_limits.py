@@ -41,7 +41,7 @@ def limits_between_groups(fine: Clusters, n_expected: int) -> Limits | None:
 
 
 def typical_limits(clusters: Clusters) -> Limits:
-    """For rows without gaps: twice the median cluster's width, and half its distance to the next."""
+    """Return limits for rows without separate groups: twice the median width, and half the median spacing."""
     widths = clusters.deviations.max(axis=1)
     if len(widths) == 1:
         return Limits(_TYPICAL_FACTOR * widths[0], 0)

@@ -53,7 +53,7 @@ class Rules:
         return None
 
     def dropped(self, clusters: Clusters) -> np.ndarray:
-        """Without the smaller half of the clusters that are too small, whose rows may save the rest."""
+        """Drop the smaller half of the clusters that are too small, whose rows may save the rest."""
         sizes = clusters.sizes
         n_small = np.count_nonzero((sizes < self.min_size) | (sizes == 0))
         n_dropped = min(len(sizes) - 1, (n_small + 1) // 2)
@@ -121,7 +121,7 @@ def _measure(blocks: Blocks, centres: Centres) -> Fit[Clusters]:
 
 
 def _members_and_squares(centres: Centres, block: Block) -> tuple[Members, np.ndarray]:
-    """The squares are the sums of (x - c)^2, feature by feature."""
+    """Return each centre's members, and their sums of (x - c)^2, feature by feature."""
     members, labels = members_of(centres, block), centres.labels(block.rows, block.cache)
     squares, origin = np.zeros((2, *centres.points.shape))
     for strip in strips(len(block), max(_STRIP_VALUES // block.rows.shape[1], 4 * len(centres))):

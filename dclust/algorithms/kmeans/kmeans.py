@@ -31,24 +31,52 @@ class KMeans(BaseKMeans):
 
     Parameters
     ----------
-    n_clusters : the number of centres.
-    init : "auto" searches on samples. "k-means++", "random" and an (n_clusters, features) array start
-        plain Lloyd iterations, as in scikit-learn.
-    n_init : the number of starts; "auto" is 10 for "random" and 1 otherwise.
-    max_iter, tol : as in scikit-learn, where they are 300 and 1e-4. If neither is given, `init="auto"`
+    n_clusters : int, default=8
+        The number of centres.
+    init : {"auto", "k-means++", "random"} or array of shape (n_clusters, n_features), default="auto"
+        "auto" searches on samples. The others start plain Lloyd iterations, as in scikit-learn.
+    n_init : int or "auto", default="auto"
+        The number of starts. "auto" is 10 for `init="random"`, and 1 otherwise.
+    max_iter : int, optional
+        The most iterations over all rows; by default 300. If neither this nor `tol` is given, `init="auto"`
         stops on large data once a full pass gains less than 1e-4 of the inertia, or after four.
-    metric : "cosine" clusters directions. All-zero rows have none: they are labelled -1.
-    verbose, copy_x, algorithm : for scikit-learn's callers. Nothing is printed, the input is never
-        changed, and both algorithms name the same result.
+    tol : float, optional
+        Stop when the centres' squared movement is below this share of the mean variance; by default 1e-4.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        "cosine" clusters directions. All-zero rows have none, and are labelled -1.
+    random_state : int, RandomState or None, default=None
+        The seed. With None, it is drawn from NumPy's global state.
+    verbose : 0
+        Accepted for scikit-learn's callers. Nothing is printed.
+    copy_x : bool, default=True
+        Accepted for scikit-learn's callers. The input is never changed.
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        Accepted for scikit-learn's callers. Both name the same result.
 
     Attributes
     ----------
-    cluster_centers_ : (n_clusters, features).
-    labels_ : each row's nearest centre.
-    inertia_ : the weighted sum of squared distances to it, or of one minus the cosine.
-    n_iter_ : the iterations over all rows.
-    inertias_ : the inertia at the start of each of those.
-    stop_reason_ : "gain", "tol" or "max_iter". `converged_` is false for the last.
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The centres.
+    labels_ : array of shape (n_rows,)
+        Each row's cluster. For a `Table` it has the table's `row_shape`, with -2 for missing rows.
+    inertia_ : float
+        The weighted sum of squared distances to the nearest centre, or of one minus the cosine.
+    n_iter_ : int
+        The iterations over all rows.
+    inertias_ : ndarray of shape (n_iter_,)
+        The inertia at the start of each of those.
+    stop_reason_ : {"gain", "tol", "max_iter"}
+        Why the fit ended.
+    converged_ : bool
+        Whether it ended before `max_iter`.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> X = [[0], [2], [10], [12]]
+    >>> model = dclust.KMeans(n_clusters=2, random_state=0).fit(X)
+    >>> sorted(model.cluster_centers_.tolist()), model.inertia_
+    ([[1.0], [11.0]], 4.0)
     """
 
     n_clusters: ClusterCount = 8

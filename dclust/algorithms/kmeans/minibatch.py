@@ -47,23 +47,54 @@ class MiniBatchKMeans(BaseKMeans):
 
     Parameters
     ----------
-    n_clusters, metric, random_state, verbose : as in `KMeans`.
-    init : "auto" (the local search of `KMeans`), "k-means++", "random" or an (n_clusters, features) array.
-    n_init : starts compared on `init_size` rows; "auto" is 3 for "random" and 1 otherwise.
-    batch_size : rows per step; by default 1024, or 8 per cluster if that is more.
-    max_iter : the most epochs, which allow max_iter * rows // batch_size steps.
-    tol : stop when a step moves the centres less than this share of the mean variance.
-    max_no_improvement : stop after this many steps without a new low of the smoothed inertia.
-    init_size : rows to seed from; by default three batches, or 32 per cluster if that is more.
-    reassignment_ratio : a centre with under this share of the largest count moves to a random row.
-        One that alone serves its rows, such as that of a small distant cluster, stays.
-    compute_labels : false skips the last pass; `inertia_` is then an estimate and `labels_` is absent.
+    n_clusters : int, default=8
+        The number of centres.
+    init : {"auto", "k-means++", "random"} or array of shape (n_clusters, n_features), default="auto"
+        The start. "auto" is the local search of `KMeans`.
+    n_init : int or "auto", default="auto"
+        The starts that are compared on `init_size` rows. "auto" is 3 for "random", and 1 otherwise.
+    batch_size : int, optional
+        The rows of one step; by default 1024, or 8 for each cluster if that is more.
+    max_iter : int, default=100
+        The most epochs, which allow `max_iter * n_rows // batch_size` steps.
+    tol : float, default=0.0
+        Stop when a step moves the centres less than this share of the mean variance.
+    max_no_improvement : int or None, default=10
+        Stop after this many steps without a new low of the smoothed inertia.
+    init_size : int, optional
+        The rows to seed from; by default three batches, or 32 for each cluster if that is more.
+    reassignment_ratio : float, default=0.01
+        A centre with under this share of the largest count moves to a random row. One that alone serves
+        its rows, such as that of a small distant cluster, stays.
+    compute_labels : bool, default=True
+        False skips the last pass. `inertia_` is then an estimate, and `labels_` is absent.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        "cosine" clusters directions. All-zero rows have none, and are labelled -1.
+    random_state : int, RandomState or None, default=None
+        The seed. With None, it is drawn from NumPy's global state.
+    verbose : 0
+        Accepted for scikit-learn's callers. Nothing is printed.
 
     Attributes
     ----------
-    cluster_centers_, labels_, inertia_ : as in `KMeans`.
-    n_steps_, n_iter_ : the steps taken, and the epochs begun.
-    counts_ : the weight that each centre has learnt from.
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The centres.
+    labels_ : array of shape (n_rows,)
+        Each row's cluster. For a `Table` it has the table's `row_shape`, with -2 for missing rows.
+    inertia_ : float
+        The weighted sum of squared distances to the nearest centre, or of one minus the cosine.
+    n_steps_, n_iter_ : int
+        The steps taken, and the epochs begun.
+    counts_ : ndarray of shape (n_clusters,)
+        The weight that each centre has learnt from.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> X = [[0], [2], [10], [12]]
+    >>> model = dclust.MiniBatchKMeans(n_clusters=2, random_state=0).fit(X)
+    >>> sorted(model.cluster_centers_.round().tolist())
+    [[1.0], [11.0]]
     """
 
     n_clusters: ClusterCount = 8
@@ -180,11 +211,55 @@ class MiniBatchKMeans(BaseKMeans):
         return Estimator._fit_blocks(self, blocks)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit the model and return the rows' clusters, even if `compute_labels` is false.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's weight. A row of weight 2 counts as two copies of it.
+
+        Returns
+        -------
+        array of int32, of shape (n_rows,)
+            The labels.
+
+        Examples
+        --------
+        >>> import dclust
+        >>> dclust.MiniBatchKMeans(n_clusters=2, init=[[0], [9]]).fit_predict([[0], [1], [10]]).tolist()
+        [0, 0, 1]
+        """
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if self.compute_labels else self.predict(X)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """One step with all of `X` as the batch, however large it is."""
+        """Take one step with all of `X` as the batch, however large it is.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's weight. A row of weight 2 counts as two copies of it.
+
+        Returns
+        -------
+        self
+            The estimator, with its centres moved.
+
+        Examples
+        --------
+        >>> import dclust
+        >>> model = dclust.MiniBatchKMeans(n_clusters=2, init=[[0], [9]])
+        >>> model.partial_fit([[0], [10]]).partial_fit([[2], [12]]).cluster_centers_.tolist()
+        [[1.0], [11.0]]
+        """
         with self._all_or_nothing():
             return self._partial_fit(X, sample_weight)
 

@@ -23,7 +23,7 @@ _FORGETTING = 4
 
 @dataclass
 class Learner:
-    """Each centre is the running mean of the rows that it has been given."""
+    """Centres that learn from batches. Each is the running mean of the rows that it has been given."""
 
     points: np.ndarray
     counts: np.ndarray  # the weight that each centre has learnt from

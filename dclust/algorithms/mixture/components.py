@@ -23,7 +23,10 @@ _FLOAT32_SEPARATION = 100
 
 @dataclass(frozen=True)
 class Mixture:
-    """In float64. Spherical components are held as diagonal ones, and a tied covariance as a stack of one."""
+    """A mixture's parts, in float64.
+
+    Spherical components are held as diagonal ones, and a tied covariance as a stack of one.
+    """
 
     kind: CovarianceType
     weights: np.ndarray  # (components,)
@@ -50,7 +53,7 @@ class Mixture:
         return float((diagonals(self.covariances) * diagonals(self.factors) ** 2).max())
 
     def arithmetic(self, dtype: np.dtype) -> np.dtype:
-        """float32 for rows of that dtype, unless this mixture asks for more digits or range."""
+        """Return the dtype to work in: that of the rows, unless this mixture needs more digits or range."""
         if dtype == np.float64:
             return dtype
         variances = diagonals(self.covariances)
@@ -64,7 +67,7 @@ class Mixture:
         return dtype if enough else np.dtype(np.float64)
 
     def packed(self, dtype: np.dtype) -> Gaussians:
-        """With heights relative to the greatest, which keeps their digits."""
+        """Pack the mixture for the kernel, with heights relative to the greatest to keep their digits."""
         return pack_gaussians(self.means, self.factors, self.log_heights - self.log_heights.max(), dtype)
 
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
@@ -88,7 +91,7 @@ def diagonals(covariances: np.ndarray) -> np.ndarray:
 
 
 def whitening_factors(covariances: np.ndarray) -> np.ndarray | None:
-    """None if some covariance is not positive definite."""
+    """Return the Cholesky factors of the precisions, or None if some covariance is not positive definite."""
     if not np.isfinite(covariances).all():
         return None
     if covariances.ndim == 2:
@@ -116,7 +119,7 @@ def evaluate(
 
 
 def relative_log_density(results: Results) -> np.ndarray:
-    """Less the greatest of the mixture's `log_heights`."""
+    """Return each row's log-density, less the greatest of the mixture's `log_heights`."""
     return np.log(results.masses) + results.peaks
 
 

@@ -91,7 +91,10 @@ def add_members(
 
 
 def expectation(kind: CovarianceType, model: Gaussians, centres: np.ndarray, block: Block) -> Statistics:
-    """Its log-likelihood is relative, as the model's heights are. `centres` are in the dtype of the sums."""
+    """Sum a block's rows by each component's responsibility for them.
+
+    The log-likelihood is relative, as the model's heights are. `centres` are in the dtype of the sums.
+    """
     statistics = no_statistics(kind, *model.centres.shape)
     # Scaled weights stay within the range of float32.
     top = 1.0 if block.weights is None else block.weights.max() or 1.0
@@ -226,7 +229,7 @@ def em(
     max_iter: int,
     before: float = -np.inf,
 ) -> Fit[Run]:
-    """Stops as scikit-learn does, once the mean log-likelihood changes by less than `tol` from `before`."""
+    """Iterate until the mean log-likelihood, at first `before`, changes by less than `tol`."""
     estimate, bounds = start, []
     for _ in range(max_iter):
         estimate, bound = yield from iterate(blocks, estimate.mixture, floor)
@@ -238,7 +241,10 @@ def em(
 
 
 def iterate(blocks: Blocks, mixture: Mixture, floor: Floor) -> Fit[tuple[Estimate, float]]:
-    """One pass, or more with finer arithmetic on the rare occasion that float32 proves too coarse."""
+    """Take one step of EM, and return the new estimate and the mean log-likelihood before it.
+
+    It takes one pass, or more with finer arithmetic on the rare occasion that float32 proves too coarse.
+    """
     dtype = mixture.arithmetic(blocks.dtype)
     attempts = [(dtype, dtype)] * (mixture.redundancy < _FLOAT32_CANCELLATION)
     attempts += [(dtype, _FLOAT64)] * _is_wide(mixture.covariances) + [(_FLOAT64, _FLOAT64)]
@@ -256,7 +262,7 @@ def iterate(blocks: Blocks, mixture: Mixture, floor: Floor) -> Fit[tuple[Estimat
 
 
 def iteration_work(kind: CovarianceType, n_rows: int, k: int, d: int) -> int:
-    """Roughly in proportion to the multiply-adds of one iteration."""
+    """Return a figure that is roughly in proportion to the multiply-adds of one iteration."""
     return n_rows * k * (d + 4) * (1 + d // 8 * (kind == "full"))
 
 

@@ -39,23 +39,63 @@ class GaussianMixture(DensityMixin, Labeller):
 
     Parameters
     ----------
-    n_components : the number of Gaussians.
-    covariance_type : "full", "tied" (one matrix for all), "diag" or "spherical".
-    tol, max_iter : stop once the mean log-likelihood changes by less than `tol`, or after so many passes.
-    reg_covar : added to every variance. None adds a millionth of each feature's variance within components,
+    n_components : int, default=1
+        The number of Gaussians.
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+        A matrix for each, one matrix for all, a variance for each feature, or one variance for each.
+    tol : float, default=1e-3
+        Stop once the mean log-likelihood changes by less than this.
+    reg_covar : float, optional
+        Added to every variance. By default it is a millionth of each feature's variance within components,
         and the variance of its rounding if its values lie on a grid.
-    n_init, init_params : the number of starts, and how each is made.
-    weights_init, means_init, precisions_init : parts of the start. Given all three, no sample is drawn.
-    warm_start : a further `fit` starts from the last.
+    max_iter : int, default=100
+        The most iterations over all rows.
+    n_init : int, default=1
+        The number of starts.
+    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+        How each start is made.
+    weights_init : array of shape (n_components,), optional
+        The starting weights, which sum to 1.
+    means_init : array of shape (n_components, n_features), optional
+        The starting means.
+    precisions_init : array, optional
+        The starting precisions, shaped like `covariances_`. Given all three parts, no sample is drawn.
+    random_state : int, RandomState or None, default=None
+        The seed. With None, it is drawn from NumPy's global state.
+    warm_start : bool, default=False
+        Whether a further `fit` starts from the last.
+    verbose : 0
+        Accepted for scikit-learn's callers. Nothing is printed.
 
     Attributes
     ----------
-    weights_, means_, covariances_, precisions_, precisions_cholesky_ : float64, shaped as in scikit-learn.
-    rounding_ : (features,) the variance of each feature's rounding that the fit allowed for, or 0.
-    labels_ : each row's most likely component.
-    n_iter_, converged_ : of the iterations over all rows.
-    lower_bounds_, lower_bound_ : the mean log-likelihood before each of them, and before the last.
-    collapsed_ : the components with no spread of their own, about which the fit warns.
+    weights_ : ndarray of shape (n_components,)
+        Each component's share of the rows.
+    means_ : ndarray of shape (n_components, n_features)
+        The components' means.
+    covariances_, precisions_, precisions_cholesky_ : ndarray
+        Of shape (n_components, n_features, n_features) for "full", (n_features, n_features) for "tied",
+        (n_components, n_features) for "diag" and (n_components,) for "spherical".
+    rounding_ : ndarray of shape (n_features,)
+        The variance of each feature's rounding that the fit allowed for, or 0.
+    labels_ : array of shape (n_rows,)
+        Each row's cluster. For a `Table` it has the table's `row_shape`, with -2 for missing rows.
+    n_iter_ : int
+        The iterations over all rows.
+    converged_ : bool
+        Whether they reached `tol`.
+    lower_bounds_ : list of float
+        The mean log-likelihood before each of them. `lower_bound_` is the last.
+    collapsed_ : ndarray of shape (n_collapsed,)
+        The components with no spread of their own, about which the fit warns.
+
+    Examples
+    --------
+    >>> import numpy as np, dclust
+    >>> X = np.random.default_rng(0).normal(size=(100, 2)) + np.repeat([[0], [10]], 50, axis=0)
+    >>> mixture = dclust.GaussianMixture(n_components=2, random_state=0).fit(X)
+    >>> mixture.weights_.round(2).tolist(), mixture.covariances_.shape
+    ([0.5, 0.5], (2, 2, 2))
     """
 
     n_components: ClusterCount = 1
@@ -189,26 +229,148 @@ class GaussianMixture(DensityMixin, Labeller):
         return successor
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit the mixture, and return each row's most likely component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's weight. A row of weight 2 counts as two copies of it.
+
+        Returns
+        -------
+        array of int32, of shape (n_rows,)
+            The labels.
+
+        Examples
+        --------
+        >>> import numpy as np, dclust
+        >>> X = np.random.default_rng(0).normal(size=(100, 2)) + np.repeat([[0], [10]], 50, axis=0)
+        >>> np.bincount(dclust.GaussianMixture(n_components=2, random_state=0).fit_predict(X)).tolist()
+        [50, 50]
+        """
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def predict_proba(self, X: Any) -> Any:
-        """The probability that each row comes from each component."""
+        """Return the probability that each row comes from each component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+
+        Returns
+        -------
+        array of shape (n_rows, n_components)
+            Each row sums to 1. It is a lazy Dask array unless the input is in memory.
+
+        Examples
+        --------
+        >>> import numpy as np, dclust
+        >>> X = np.random.default_rng(0).normal(size=(100, 2)) + np.repeat([[0], [10]], 50, axis=0)
+        >>> mixture = dclust.GaussianMixture(n_components=2, means_init=[[0, 0], [9, 9]]).fit(X)
+        >>> mixture.predict_proba([[1, 1]]).round(3).tolist()
+        [[1.0, 0.0]]
+        """
         return self._apply("probabilities", X)
 
     def score_samples(self, X: Any) -> Any:
-        """The log of the density at each row."""
+        """Return the logarithm of the mixture's density at each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            Low values mark unusual rows. It is a lazy Dask array unless the input is in memory.
+
+        Examples
+        --------
+        >>> import dclust
+        >>> dclust.GaussianMixture().fit([[-1], [1]]).score_samples([[0], [3]]).round(2).tolist()
+        [-0.92, -5.42]
+        """
         return self._apply("log_density", X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The mean log-likelihood. `y` is ignored."""
+        """Return the mean log-likelihood of the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's weight. A row of weight 2 counts as two copies of it.
+
+        Returns
+        -------
+        float
+            Higher is better.
+
+        Examples
+        --------
+        >>> import dclust
+        >>> round(dclust.GaussianMixture().fit([[-1], [1]]).score([[0], [3]]), 2)
+        -3.17
+        """
         return drive(self._likelihood(self._new_blocks(X, sample_weight)))[0]
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
-        """The Bayesian information criterion. Lower is better."""
+        """Return the Bayesian information criterion of the mixture on these rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's weight. A row of weight 2 counts as two copies of it.
+
+        Returns
+        -------
+        float
+            Lower is better.
+
+        Examples
+        --------
+        >>> import numpy as np, dclust
+        >>> X = np.random.default_rng(0).normal(size=(100, 2)) + np.repeat([[0], [10]], 50, axis=0)
+        >>> one, two = (dclust.GaussianMixture(k, random_state=0).fit(X) for k in (1, 2))
+        >>> two.bic(X) < one.bic(X)
+        True
+        """
         return drive(self.information(self._new_blocks(X, sample_weight), "bic"))
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:
-        """Akaike's information criterion. Lower is better."""
+        """Return Akaike's information criterion of the mixture on these rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's weight. A row of weight 2 counts as two copies of it.
+
+        Returns
+        -------
+        float
+            Lower is better.
+
+        Examples
+        --------
+        >>> import numpy as np, dclust
+        >>> X = np.random.default_rng(0).normal(size=(100, 2)) + np.repeat([[0], [10]], 50, axis=0)
+        >>> one, two = (dclust.GaussianMixture(k, random_state=0).fit(X) for k in (1, 2))
+        >>> two.aic(X) < one.aic(X)
+        True
+        """
         return drive(self.information(self._new_blocks(X, sample_weight), "aic"))
 
     def information(self, blocks: Blocks, criterion: Literal["bic", "aic"] = "bic") -> Fit[float]:
@@ -227,7 +389,28 @@ class GaussianMixture(DensityMixin, Labeller):
         return total / weight, max(weight, n_rows)
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Random rows, grouped by component, and the component of each."""
+        """Draw random rows from the mixture.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows.
+
+        Returns
+        -------
+        rows : ndarray of shape (n_samples, n_features)
+            The rows, grouped by component.
+        components : ndarray of shape (n_samples,)
+            The component of each.
+
+        Examples
+        --------
+        >>> import numpy as np, dclust
+        >>> X = np.random.default_rng(0).normal(size=(100, 2)) + np.repeat([[0], [10]], 50, axis=0)
+        >>> rows, components = dclust.GaussianMixture(n_components=2, random_state=0).fit(X).sample(5)
+        >>> rows.shape, components.shape
+        ((5, 2), (5,))
+        """
         check_is_fitted(self)
         if not isinstance(n_samples, int | np.integer) or n_samples < 1:
             raise InputError(f"n_samples must be an integer of at least 1; got {n_samples!r}.")

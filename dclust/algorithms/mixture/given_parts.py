@@ -18,19 +18,19 @@ class Given(NamedTuple):
     precisions: np.ndarray | None = None
 
     def fields(self) -> dict[str, Any]:
-        """Those of a `Mixture` that these parts decide."""
+        """Return the fields of a `Mixture` that these parts decide."""
         plain = {"weights": self.weights, "means": self.means}
         found = {name: part for name, part in plain.items() if part is not None}
         return found if self.precisions is None else found | _from_precisions(self.precisions)
 
 
 def covariance_shape(kind: CovarianceType, k: int, d: int) -> tuple[int, ...]:
-    """As scikit-learn has it, for k components and d features."""
+    """Return scikit-learn's shape of the covariances, for k components and d features."""
     return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[kind]
 
 
 def stacked(kind: CovarianceType, covariances: np.ndarray, n_features: int) -> np.ndarray:
-    """From scikit-learn's shape to that of a `Mixture`."""
+    """Convert covariances from scikit-learn's shape to that of a `Mixture`."""
     if kind == "spherical":
         return np.repeat(covariances[:, None], n_features, axis=1)
     return covariances[None] if kind == "tied" else covariances

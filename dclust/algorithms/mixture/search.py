@@ -52,7 +52,10 @@ class Trial(NamedTuple):
 
 @dataclass
 class Search:
-    """Its steps give None for a mixture with a singular covariance, which other trials may well avoid."""
+    """A search for a likelier mixture on a sample.
+
+    Its steps give None for a mixture with a singular covariance, which other trials may well avoid.
+    """
 
     sample: Sample
     blocks: Blocks  # of the sample

@@ -33,21 +33,43 @@ class PCA(Affine):
 
     Parameters
     ----------
-    n_components : a count; a share of the variance to exceed, such as 0.9; or None for all.
-    whiten : give each output variance 1. Components below the numerical rank then give 0.
-    svd_solver : "covariance_eigh" is exact. So is "full", which takes the Gram matrix of wide input instead.
+    n_components : int or float, optional
+        A count, or a share of the variance to exceed, such as 0.9. By default all are kept.
+    copy : True
+        Accepted for scikit-learn's callers. The input is never changed.
+    whiten : bool, default=False
+        Give each output variance 1. Components below the numerical rank then give 0.
+    svd_solver : {"auto", "covariance_eigh", "full", "randomized"}, default="auto"
+        "covariance_eigh" is exact. So is "full", which takes the Gram matrix of wide input instead.
         "randomized" needs a count of components. "auto" takes it where the others would be much slower.
-    iterated_power, n_oversamples, random_state : for "randomized", the passes after its first two, the
-        vectors beyond n_components, and the seed.
+    iterated_power : int or "auto", default="auto"
+        The passes of "randomized" after its first two. "auto" is 5.
+    n_oversamples : int, default=10
+        The vectors that "randomized" uses beyond `n_components`.
+    random_state : int, RandomState or None, default=None
+        The seed of "randomized".
 
     Attributes
     ----------
-    components_ : (components, features), orthonormal, each with its largest entry positive.
-    explained_variance_, explained_variance_ratio_, singular_values_ : (components,)
-    spectrum_ : `explained_variance_ratio_`, continued past the cut where the solver went further.
-    mean_ : (features,)
-    noise_variance_ : the mean variance along the directions left out.
-    n_components_, n_samples_ : counts.
+    components_ : ndarray of shape (n_components_, n_features)
+        Orthonormal directions, each with its largest entry positive.
+    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray of shape (n_components_,)
+        The variance along each, its share of the total, and the root of the sum of squares.
+    spectrum_ : ndarray of shape (n_found,)
+        `explained_variance_ratio_`, continued past the cut where the solver went further.
+    mean_ : ndarray of shape (n_features,)
+        The mean row.
+    noise_variance_ : float
+        The mean variance along the directions left out.
+    n_components_, n_samples_ : int
+        The numbers of components and of rows.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> pca = dclust.PCA(n_components=1).fit([[0, 0], [3, 4], [6, 8]])
+    >>> pca.components_, pca.transform([[6, 8]])
+    (array([[0.6, 0.8]]), array([[5.]]))
     """
 
     n_components: Count | Share | None = None

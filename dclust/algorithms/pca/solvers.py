@@ -33,7 +33,7 @@ class Spectrum(NamedTuple):
 
 
 def leading(matrix: np.ndarray, count: int | None) -> Spectrum:
-    """Of a symmetric matrix."""
+    """Return the leading eigenvalues and eigenvectors of a symmetric matrix."""
     size = len(matrix)
     with blas_threads_for(matrix):
         if count and size > max(128, 5 * count):
@@ -45,7 +45,7 @@ def leading(matrix: np.ndarray, count: int | None) -> Spectrum:
 
 
 def by_gram(block: Block, moments: Moments, factor: np.ndarray, count: int | None) -> Spectrum:
-    """`moments` are those of the block, whose features are to be multiplied by `factor`."""
+    """Find the axes from the Gram matrix of a block with these `moments`, its features times `factor`."""
     for dtype in _precisions(block.rows.dtype, moments, factor, count):
         centred = partial(_centred_columns, block, moments.mean, factor, dtype)
         starts = np.arange(0, len(factor), _GRAM_FEATURES)
@@ -86,7 +86,7 @@ def _gram(centred: partial[np.ndarray], starts: np.ndarray) -> np.ndarray:
 def by_krylov(
     blocks: Blocks, moments: Moments, factor: np.ndarray, count: int, start: np.ndarray, n_passes: int
 ) -> Fit[Spectrum]:
-    """`start` is (vectors, features). Each pass multiplies the newest vectors by the scatter matrix."""
+    """Find the axes from `start`, (vectors, features). Each pass multiplies the newest by the scatter."""
     for dtype in _precisions(blocks.dtype, moments, factor, count):
         basis = images = np.empty((0, len(factor)))
         newest = start

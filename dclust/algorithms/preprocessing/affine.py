@@ -31,14 +31,31 @@ class Affine(Transformer):
         raise NotImplementedError
 
     def inverse_transform(self, X: Any) -> Any:
-        """Rows in the input's own units and features."""
+        """Map transformed rows back to the input's own units and features.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features_out), Table or path
+            Transformed rows, such as the centres of clusters.
+
+        Returns
+        -------
+        array of shape (n_rows, n_features)
+            A NumPy array for input in memory, and otherwise a lazy Dask array.
+
+        Examples
+        --------
+        >>> import dclust
+        >>> dclust.StandardScaler().fit([[0], [4]]).inverse_transform([[2]])
+        array([[6.]])
+        """
         check_is_fitted(self)
         blocks = table_for_model(as_table(X), self.n_features_out(self.n_features_in_), None, ()).blocks
         return map_rows(blocks, self._inverse(blocks.dtype))
 
 
 class Scaler(OneToOneFeatureMixin, Affine):
-    """It maps each feature on its own."""
+    """An affine transformer that maps each feature on its own."""
 
     wanted: ClassVar[Wanted] = Wanted()
 
@@ -73,7 +90,7 @@ def wanted_by(steps: Sequence[Scaler]) -> Wanted:
 
 
 def fit_scalers(scalers: Sequence[Scaler], moments: Moments) -> tuple[Moments, np.ndarray]:
-    """Returns the moments of the last one's output, and the factor by which they stretch each feature."""
+    """Fit scalers in turn. Return the moments of the output, and the factor that stretches each feature."""
     factor = np.ones_like(moments.mean)
     for scaler in scalers:
         scaler._fit_moments(moments)

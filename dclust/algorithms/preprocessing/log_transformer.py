@@ -18,13 +18,20 @@ from dclust.errors import InputError
 
 @dataclass(repr=False, eq=False)
 class LogTransformer(Stateless):
-    """The natural logarithm of x + offset.
+    """Take the natural logarithm of x + offset.
 
     In a job or a `Table`, a row with a value of -offset or less becomes missing. A bare array raises.
 
     Parameters
     ----------
-    offset : added first. Counts, which may be 0, usually take 1.
+    offset : float, default=0.0
+        Added first. Counts, which may be 0, usually take 1.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> dclust.LogTransformer(offset=1).fit_transform([[0, 9]]).round(3).tolist()
+    [[0.0, 2.303]]
     """
 
     offset: Annotated[float, Range(open_low=True, open_high=True)] = 0.0
@@ -45,13 +52,48 @@ class LogTransformer(Stateless):
         return super().transformed(blocks.then(partial(_within_domain, self.offset)))
 
     def transform(self, X: Any) -> Any:
+        """Return the logarithms of the rows. It needs no `fit` before it.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+
+        Returns
+        -------
+        array of shape (n_rows, n_features)
+            The logarithms. A table's row that has none is NaN.
+
+        Examples
+        --------
+        >>> import dclust
+        >>> dclust.LogTransformer().transform([[1, 10]]).round(3).tolist()
+        [[0.0, 2.303]]
+        """
         blocks = self._new_blocks(X)
         if isinstance(X, Table):
             return rows_array(self.transformed(blocks))
         return map_rows(blocks, self._embedding(blocks))
 
     def inverse_transform(self, X: Any) -> Any:
-        """Rows in the input's own units."""
+        """Map logarithms back to the input's own units.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+
+        Returns
+        -------
+        array of shape (n_rows, n_features)
+            exp(x) - offset.
+
+        Examples
+        --------
+        >>> import dclust
+        >>> dclust.LogTransformer(offset=1).inverse_transform([[0, 1]]).round(3).tolist()
+        [[0.0, 1.718]]
+        """
         blocks = table_of(X).blocks
         return map_rows(
             blocks, Output.written(partial(_exponential, self.offset), blocks.dtype, blocks.n_features)

@@ -19,14 +19,27 @@ class MinMaxScaler(Scaler):
 
     Parameters
     ----------
-    feature_range : the two ends. A constant feature goes to the lower.
-    clip : keep new rows within the range too.
+    feature_range : (float, float), default=(0, 1)
+        The two ends. A constant feature goes to the lower.
+    copy : True
+        Accepted for scikit-learn's callers. The input is never changed.
+    clip : bool, default=False
+        Keep new rows within the range too.
 
     Attributes
     ----------
-    data_min_, data_max_, data_range_ : (features,), of the rows whose weight is positive.
-    scale_, min_ : (features,), for which the output is x * scale_ + min_.
-    n_samples_seen_ : the number of rows.
+    data_min_, data_max_, data_range_ : ndarray of shape (n_features,)
+        The extremes of the rows whose weight is positive, and their difference.
+    scale_, min_ : ndarray of shape (n_features,)
+        The output is `x * scale_ + min_`.
+    n_samples_seen_ : int
+        The number of rows.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> dclust.MinMaxScaler().fit_transform([[2], [3], [6]]).tolist()
+    [[0.0], [0.25], [1.0]]
     """
 
     wanted: ClassVar[Wanted] = Wanted(extremes=True)

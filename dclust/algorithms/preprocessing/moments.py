@@ -36,7 +36,7 @@ class Wanted(NamedTuple):
 
 @dataclass(frozen=True)
 class Moments:
-    """Of the rows whose weight is positive, in float64. Those of a constant feature are exact."""
+    """The mean and spread of the rows of positive weight, in float64. A constant feature's are exact."""
 
     count: int
     weight: float
@@ -101,7 +101,7 @@ class Moments:
 
 
 def measure(blocks: Blocks, wanted: Wanted) -> Fit[Moments]:
-    """One pass."""
+    """Find the moments of all rows in one pass."""
     return checked(*(yield from reduce(blocks, partial(_summary, wanted))))
 
 
@@ -120,7 +120,7 @@ def _summary(wanted: Wanted, block: Block) -> tuple[Moments | None]:
 
 @np.errstate(over="ignore", invalid="ignore")
 def block_moments(block: Block, wanted: Wanted) -> Moments | None:
-    """Of a block with no weight of zero."""
+    """Return the moments of a block that has no weight of zero, or None if it has no rows."""
     if not len(block):
         return None
     rows, weights = block.rows, block.weights

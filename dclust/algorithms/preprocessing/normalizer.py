@@ -16,7 +16,16 @@ class Normalizer(Stateless):
 
     Parameters
     ----------
-    norm : "l1", "l2" or "max".
+    norm : {"l1", "l2", "max"}, default="l2"
+        The sum of the absolute values, the Euclidean length, or the largest absolute value.
+    copy : True
+        Accepted for scikit-learn's callers. The input is never changed.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> dclust.Normalizer().fit_transform([[3, 4]])
+    array([[0.6, 0.8]])
     """
 
     norm: Literal["l1", "l2", "max"] = "l2"

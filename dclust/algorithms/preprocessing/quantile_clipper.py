@@ -31,12 +31,23 @@ class QuantileClipper(OneToOneFeatureMixin, Transformer):
 
     Parameters
     ----------
-    lower, upper : the quantiles, interpolated as by `numpy.quantile`. 0 and 1 leave that side alone.
+    lower : float, default=0.01
+        The lower quantile, interpolated as by `numpy.quantile`. 0 leaves that side alone.
+    upper : float, default=0.99
+        The upper quantile. 1 leaves that side alone.
 
     Attributes
     ----------
-    lower_, upper_ : (features,) the limits.
-    approximate_ : whether they came from a sample.
+    lower_, upper_ : ndarray of shape (n_features,)
+        The limits.
+    approximate_ : bool
+        Whether they came from a sample.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> dclust.QuantileClipper(lower=0, upper=0.75).fit_transform([[1], [2], [3], [4], [99]]).ravel()
+    array([1., 2., 3., 4., 4.])
     """
 
     lower: Quantile = 0.01
@@ -70,7 +81,7 @@ class QuantileClipper(OneToOneFeatureMixin, Transformer):
 
 
 def _quantiles(levels: np.ndarray, weights: np.ndarray | None, features: np.ndarray) -> np.ndarray:
-    """(levels, features). It is `numpy.quantile` of the values, each repeated as its weight says."""
+    """Return `numpy.quantile` of each feature, (levels, features), with values repeated as weights say."""
     features = np.array(features, order="C")
     places = levels * ((features.shape[1] if weights is None else weights.sum()) - 1)
     ranks = np.r_[np.floor(places), np.ceil(places)]

@@ -16,13 +16,27 @@ class StandardScaler(Scaler):
 
     Parameters
     ----------
-    with_mean, with_std : whether to subtract, and whether to divide.
+    copy : True
+        Accepted for scikit-learn's callers. The input is never changed.
+    with_mean : bool, default=True
+        Whether to subtract the mean.
+    with_std : bool, default=True
+        Whether to divide by the standard deviation.
 
     Attributes
     ----------
-    mean_, var_ : (features,), weighted; None where no option needs them.
-    scale_ : (features,) the standard deviation, or 1 for a constant feature.
-    n_samples_seen_ : the number of rows, or their total weight.
+    mean_, var_ : ndarray of shape (n_features,), or None
+        The weighted mean and variance. Each is None where no option needs it.
+    scale_ : ndarray of shape (n_features,), or None
+        The standard deviation, or 1 for a constant feature.
+    n_samples_seen_ : int or float
+        The number of rows, or their total weight.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> dclust.StandardScaler().fit_transform([[0, 100], [4, 300]]).round(6).tolist()
+    [[-1.0, -1.0], [1.0, 1.0]]
     """
 
     _: KW_ONLY

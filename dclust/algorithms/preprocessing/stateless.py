@@ -16,7 +16,7 @@ from dclust.engine.passes import Fit, count_rows
 
 
 class Stateless(OneToOneFeatureMixin, Transformer):
-    """As in scikit-learn, `transform` needs no `fit` before it."""
+    """A transformer that learns nothing. As in scikit-learn, `transform` needs no `fit` before it."""
 
     def _mapped(self, block: Block, out: np.ndarray) -> None:
         raise NotImplementedError

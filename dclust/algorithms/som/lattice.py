@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Lattice:
-    """Units are numbered row by row, and neighbours are one apart.
+    """A grid of units, which are numbered row by row, with neighbours one apart.
 
     In a hexagonal lattice the odd rows are shifted right by half a unit.
     """

@@ -51,25 +51,51 @@ class SelfOrganizingMap(CentreModel, Unweighted):
 
     Parameters
     ----------
-    shape : (rows, columns) of the grid, or the length of a chain. Units are numbered row by row.
-    topology : "hexagonal" shifts the odd rows by half a unit.
-    algorithm : "batch" trains in distributed passes, and "online" by Kohonen's rule in one task.
-    n_epochs : how often the map sees the rows. On large input, all but the last three batch epochs see a
-        sample.
-    sigma, sigma_final : the width of the Gaussian neighbourhood, in grid steps, which shrinks
-        exponentially from one to the other. `sigma` defaults to a quarter of the longer side.
-    learning_rate, learning_rate_final : likewise, for "online" only; by default 0.5 and 0.01.
-    init : "pca" spans the first two principal components, "random" draws rows; or (units, features).
+    shape : (int, int) or int, default=(10, 10)
+        The rows and columns of the grid, or the length of a chain. Units are numbered row by row.
+    topology : {"rectangular", "hexagonal"}, default="rectangular"
+        "hexagonal" shifts the odd rows by half a unit.
+    algorithm : {"batch", "online"}, default="batch"
+        "batch" trains in distributed passes, and "online" by Kohonen's rule in one task.
+    n_epochs : int, default=20
+        How often the map sees the rows. On large input, all but the last three batch epochs see a sample.
+    sigma : float, optional
+        The first width of the Gaussian neighbourhood, in grid steps; by default a quarter of the longer side.
+    sigma_final : float, default=0.5
+        The width to which it shrinks, exponentially.
+    learning_rate, learning_rate_final : float, optional
+        The first and the last rate of "online" training; by default 0.5 and 0.01.
+    init : {"pca", "random"} or array of shape (n_units, n_features), default="pca"
+        The start. "pca" spans the first two principal components, and "random" draws rows.
+    random_state : int, RandomState or None, default=None
+        The seed. With None, it is drawn from NumPy's global state.
 
     Attributes
     ----------
-    cluster_centers_ : (units, features).
-    unit_positions_ : (units, 2), down and across, for plotting.
-    u_matrix_ : (rows, columns), each unit's mean distance to the units that touch it.
-    hits_ : (rows, columns), the number of rows nearest each unit.
-    quantization_error_ : the mean distance from a row to its unit.
-    topographic_error_ : the share of rows whose two nearest units do not touch; on large input, of a sample.
-    labels_, n_clusters_, n_iter_
+    cluster_centers_ : ndarray of shape (n_units, n_features)
+        The units.
+    labels_ : array of shape (n_rows,)
+        Each row's cluster. For a `Table` it has the table's `row_shape`, with -2 for missing rows.
+    unit_positions_ : ndarray of shape (n_units, 2)
+        How far down and across each unit lies, for plotting.
+    u_matrix_ : ndarray of shape (grid rows, grid columns)
+        Each unit's mean distance to the units that touch it.
+    hits_ : ndarray of shape (grid rows, grid columns)
+        The number of rows that are nearest to each unit.
+    quantization_error_ : float
+        The mean distance from a row to its unit.
+    topographic_error_ : float
+        The share of rows whose two nearest units do not touch; on large input, of a sample.
+    n_clusters_, n_iter_ : int
+        The numbers of units and of epochs.
+
+    Examples
+    --------
+    >>> import numpy as np, dclust
+    >>> X = np.random.default_rng(0).normal(size=(100, 2)) + np.repeat([[0], [10]], 50, axis=0)
+    >>> som = dclust.SelfOrganizingMap(shape=(2, 3), random_state=0).fit(X)
+    >>> som.cluster_centers_.shape, som.hits_.shape, int(som.hits_.sum())
+    ((6, 2), (2, 3), 100)
     """
 
     shape: Side | tuple[Side, Side] = (10, 10)
@@ -170,7 +196,25 @@ class SelfOrganizingMap(CentreModel, Unweighted):
         return rng.choice(rows, lattice.n_units, replace=len(rows) < lattice.n_units)
 
     def quantization_error(self, X: Any) -> float:
-        """The mean distance from these rows to their units."""
+        """Return the mean distance from these rows to their units.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+
+        Returns
+        -------
+        float
+            The distance, in the units of the features.
+
+        Examples
+        --------
+        >>> import dclust
+        >>> som = dclust.SelfOrganizingMap(shape=1).fit([[0], [2]])
+        >>> round(som.quantization_error([[4]]), 6)
+        3.0
+        """
         blocks = self._new_blocks(X)
         hits, distance = drive(
             reduce(blocks, partial(_matches, Centres(self.cluster_centers_, blocks.dtype)))
@@ -178,7 +222,25 @@ class SelfOrganizingMap(CentreModel, Unweighted):
         return float(distance / hits.sum())
 
     def topographic_error(self, X: Any) -> float:
-        """The share of these rows whose two nearest units do not touch on the grid."""
+        """Return the share of these rows whose two nearest units do not touch on the grid.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            The rows, in memory, in a Dask or Zarr array, or in a store.
+
+        Returns
+        -------
+        float
+            From 0, for a map without folds, to 1.
+
+        Examples
+        --------
+        >>> import numpy as np, dclust
+        >>> line = np.arange(20.0).reshape(20, 1)
+        >>> dclust.SelfOrganizingMap(shape=4).fit(line).topographic_error(line)
+        0.0
+        """
         return self._topographic_error(self._new_blocks(X))
 
     def _topographic_error(self, blocks: Blocks) -> float:

@@ -54,7 +54,7 @@ def batch_epochs(blocks: Blocks, units: Centres, lattice: Lattice, sigmas: Itera
 
 @dataclass(frozen=True)
 class OnlineTraining:
-    """Each epoch shows every row once, in a fresh order. Width and rate shrink with every row."""
+    """Training by Kohonen's rule. Each epoch shows every row once, and width and rate shrink with each."""
 
     start: np.ndarray
     lattice: Lattice
@@ -87,7 +87,7 @@ class OnlineTraining:
 
 
 def online_seconds(n_steps: int, n_units: int, n_features: int, dtype: np.dtype) -> float:
-    """Roughly, on one core."""
+    """Estimate the time that online training takes on one core."""
     return n_steps * (1e-7 + 2e-11 * n_units * (n_features + 8) * dtype.itemsize)
 
 

@@ -20,7 +20,10 @@ _LEAST_EXPONENT = -100
 
 
 def neighbour_graph(rows: np.ndarray, n_neighbors: int) -> Any:
-    """1 between mutual neighbours and 1/2 between one-sided ones. A row is the first of its own."""
+    """Return a graph with 1 between mutual neighbours and 1/2 between one-sided ones.
+
+    `n_neighbors` counts the row itself.
+    """
     from scipy.sparse import csr_array
 
     indices = nearest_neighbours(rows, n_neighbors - 1).indices.ravel()
@@ -60,7 +63,7 @@ def gaussian_graph(rows: np.ndarray, gamma: float | None, n_clusters: int) -> tu
 
 
 def _default_gammas(merges: np.ndarray, group: float) -> np.ndarray:
-    """For each row, from single linkage on squared distances. A pair takes the geometric mean.
+    """Return each row's gamma, from single linkage on squared distances. A pair takes the geometric mean.
 
     The bandwidth is the 90th percentile of the heights: about the least that holds a cluster together,
     whatever its shape. Where rows are sparser it is the length at which they first join a `group` of

@@ -41,9 +41,10 @@ def block_width(count: int) -> int:
 
 
 def leading_eigenpairs(matrix: Matrix, known: np.ndarray, count: int, tol: float, seed: int) -> Eigenpairs:
-    """`known` holds at least one vector of eigenvalue 1. A dense matrix is overwritten.
+    """Find `count` leading eigenvectors, given at least one `known` vector of eigenvalue 1.
 
     Residuals end below `tol` times the largest gap in the block, which is what rotates the vectors.
+    A dense matrix is overwritten.
     """
     n_rows, width, is_dense = matrix.shape[0], block_width(count), isinstance(matrix, np.ndarray)
     with blas_threads(1):  # threads only slow products this narrow
@@ -82,7 +83,10 @@ def _iterate(matrix: Matrix, vectors: np.ndarray, count: int, tol: float) -> Eig
 
 
 def _factorising_cost(matrix: Matrix) -> float:
-    """In products with a block, as measured. A sparse factor has a dense corner as wide as the graph."""
+    """Estimate the cost of factorising, in products with a block.
+
+    A sparse factor has a dense corner as wide as the graph.
+    """
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     if isinstance(matrix, np.ndarray):
@@ -138,7 +142,7 @@ def _rotated(
 
 
 def _orthonormal(vectors: np.ndarray) -> np.ndarray:
-    """Through the Gram matrix, twice, which is several times faster than reflections on a tall block."""
+    """Orthonormalise through the Gram matrix, twice, which on a tall block is faster than reflections."""
     for _ in range(2):
         gram = vectors.T @ vectors
         scales = gram.diagonal() ** -0.5

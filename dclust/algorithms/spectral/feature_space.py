@@ -23,7 +23,7 @@ _EXP_WORK = 64
 
 @dataclass(frozen=True)
 class KernelFunction:
-    """As scikit-learn's pairwise kernels of the same names. Values are float64."""
+    """A kernel, as scikit-learn's pairwise kernel of the same name. Values are float64."""
 
     name: KernelName
     gamma: float
@@ -43,7 +43,7 @@ class KernelFunction:
         return self._of_products(np.einsum("ij,ij->i", block.rows, block.rows, dtype=np.float64))
 
     def matrix(self, rows: np.ndarray) -> np.ndarray:
-        """Between all the rows, on this process's threads."""
+        """Return the kernel between all the rows, found on this process's threads."""
         matrix = np.empty((len(rows), len(rows)))
 
         def fill(strip: slice) -> None:

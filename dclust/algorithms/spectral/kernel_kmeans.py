@@ -50,20 +50,53 @@ class KernelKMeans(GatheredClusterer):
 
     Parameters
     ----------
-    kernel : "rbf" is exp(-gamma |x - y|^2), "poly" is (gamma x.y + coef0)^degree, and "linear" is x.y.
-        "precomputed" takes a symmetric, positive semi-definite square.
-    gamma : for "poly" the default is 1 / features. For "rbf" the default width is the median distance to
-        the 7th neighbour among 500 rows, doubled once or twice if the clusters stand it.
-    n_landmarks : approximate the kernel from this many k-means centres. By default up to 5,000 rows are
-        clustered exactly, and more through 500 landmarks. A count of at least the rows' is exact.
+    n_clusters : int, default=8
+        The number of clusters.
+    kernel : {"rbf", "poly", "linear", "precomputed"}, default="rbf"
+        "rbf" is exp(-gamma |x - y|^2), "poly" is (gamma x.y + coef0)^degree, and "linear" is x.y.
+        "precomputed" takes a symmetric, positive semi-definite matrix.
+    gamma : float, optional
+        For "poly" the default is 1 / n_features. For "rbf" the default width is the median distance to the
+        7th neighbour among 500 rows, doubled once or twice if the clusters stand it.
+    degree : int, default=3
+        The power of "poly".
+    coef0 : float, default=1
+        The constant of "poly".
+    max_iter : int, default=300
+        The most iterations.
+    n_landmarks : int, optional
+        Approximate the kernel from this many k-means centres. By default up to 5,000 rows are clustered
+        exactly, and more through 500 landmarks. A count of at least the rows' is exact.
+    random_state : int, RandomState or None, default=None
+        The seed. With None, it is drawn from NumPy's global state.
 
     Attributes
     ----------
-    gamma_ : the value used, or None.
-    inertia_ : the sum of squared distances to the centres, in the kernel's space.
-    points_, projection_, centres_ : a row's features are kernel(row, points_) @ projection_, and its
-        cluster is the nearest of `centres_` to them.
-    labels_, n_clusters_, n_iter_, converged_, approximate_
+    labels_ : array of shape (n_rows,)
+        Each row's cluster. For a `Table` it has the table's `row_shape`, with -2 for missing rows.
+    gamma_ : float or None
+        The value that was used.
+    inertia_ : float
+        The sum of squared distances to the centres, in the kernel's space.
+    points_ : ndarray of shape (n_points, n_features), or None
+        The rows or the landmarks. It is None for precomputed input.
+    projection_ : ndarray of shape (n_points, n_axes)
+        A row's coordinates are `kernel(row, points_) @ projection_`.
+    centres_ : ndarray of shape (n_clusters_, n_axes)
+        The centres, in those coordinates.
+    n_clusters_, n_iter_ : int
+        The numbers of clusters and of iterations.
+    converged_ : bool
+        Whether the labels settled within `max_iter`.
+    approximate_ : bool
+        Whether landmarks stood in for the rows.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> X = [[0, 0], [0, 1], [1, 0], [9, 9], [9, 10], [10, 9]]
+    >>> dclust.KernelKMeans(n_clusters=2, gamma=0.1, random_state=0).fit_predict(X).tolist()
+    [0, 0, 0, 1, 1, 1]
     """
 
     n_clusters: ClusterCount = 8
@@ -175,7 +208,7 @@ class KernelKMeans(GatheredClusterer):
         return float(0.5 / np.median(distances[:, -1]) ** 2)
 
     def _start(self, matrix: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
-        """From a random start a narrow kernel never moves, for each row is most like itself."""
+        """Return the first labels. Random ones stay under a narrow kernel: a row is most like itself."""
         if self.kernel == "rbf" or (self._is_precomputed() and matrix.min() >= 0):
             # A faint tie between all rows keeps a few outliers from being the cheapest part to cut off.
             graph = matrix + _FAINT_TIE * matrix.mean()

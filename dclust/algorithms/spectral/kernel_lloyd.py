@@ -28,7 +28,7 @@ class Partition(NamedTuple):
 def kernel_lloyd(
     matrix: np.ndarray, weights: np.ndarray, labels: np.ndarray, n_clusters: int, max_iter: int
 ) -> Partition:
-    """After the first, an iteration reads only the matrix rows whose label has changed."""
+    """Iterate from these labels. After the first, a step reads only the rows whose label has changed."""
     every, own = np.arange(len(matrix)), matrix.diagonal()
     rounding = len(matrix) * np.finfo(float).eps * np.abs(own).max()
     sums = _memberships(labels, weights, n_clusters) @ matrix

@@ -33,21 +33,49 @@ class SpectralClustering(GatheredClusterer):
 
     Parameters
     ----------
-    n_components : the number of eigenvectors; by default, `n_clusters`.
-    n_init : the number of k-means searches on them.
-    gamma : of "rbf", exp(-gamma |x - y|^2). By default it comes from the spacing of the rows, and is
+    n_clusters : int, default=8
+        The number of parts.
+    n_components : int, optional
+        The number of eigenvectors; by default `n_clusters`.
+    random_state : int, RandomState or None, default=None
+        The seed. With None, it is drawn from NumPy's global state.
+    n_init : int or "auto", default="auto"
+        The number of k-means searches on the eigenvectors. "auto" is 3.
+    gamma : float, optional
+        The factor in "rbf", exp(-gamma |x - y|^2). By default it comes from the spacing of the rows, and is
         lower for the sparsest.
-    affinity : "rbf" and "precomputed" hold a matrix of rows x rows; "nearest_neighbors" is sparse.
-    n_neighbors : of "nearest_neighbors", counting the row itself.
-    eigen_tol : the residual at which an eigenvector stands, as a share of the eigenvalues' spread.
-    assign_labels : "cluster_qr" rounds the eigenvectors directly, without k-means or a random start.
-    n_landmarks : cluster this many k-means centres, each weighted by its size, in place of the rows.
+    affinity : {"rbf", "nearest_neighbors", "precomputed"}, default="rbf"
+        "rbf" and "precomputed" hold a matrix of rows by rows; "nearest_neighbors" is sparse.
+    n_neighbors : int, default=10
+        The neighbours of each row under "nearest_neighbors", counting the row itself.
+    eigen_tol : float or "auto", default="auto"
+        The residual at which an eigenvector stands, as a share of the eigenvalues' spread. "auto" is 1e-3.
+    assign_labels : {"kmeans", "cluster_qr"}, default="kmeans"
+        "cluster_qr" rounds the eigenvectors directly, without k-means or a random start.
+    n_landmarks : int, optional
+        Cluster this many k-means centres, each weighted by its size, in place of the rows.
 
     Attributes
     ----------
-    eigenvalues_ : (n_components,), the least of the normalised Laplacian.
-    gamma_ : that of most rows, or None.
-    labels_, n_clusters_, converged_, approximate_
+    labels_ : array of shape (n_rows,)
+        Each row's cluster. For a `Table` it has the table's `row_shape`, with -2 for missing rows.
+    n_clusters_ : int
+        The number of clusters.
+    eigenvalues_ : ndarray of shape (n_components,)
+        The least eigenvalues of the normalised Laplacian.
+    gamma_ : float or None
+        The gamma of most rows, under "rbf".
+    converged_ : bool
+        Whether the eigenvectors reached `eigen_tol`.
+    approximate_ : bool
+        Whether landmarks stood in for the rows.
+
+    Examples
+    --------
+    >>> import dclust
+    >>> X = [[0, 0], [0, 1], [1, 0], [9, 9], [9, 10], [10, 9]]
+    >>> dclust.SpectralClustering(n_clusters=2, gamma=0.1, random_state=0).fit_predict(X).tolist()
+    [0, 0, 0, 1, 1, 1]
     """
 
     n_clusters: ClusterCount = 8
@@ -168,7 +196,10 @@ def _embed(graph: Any, weights: np.ndarray | None, count: int, tol: float, seed:
 
 
 def _by_pivots(embedding: np.ndarray) -> np.ndarray:
-    """Damle, Minden and Ying, "Simple, direct and efficient multi-way spectral clustering", 2019."""
+    """Label the rows by the nearest of the axes that a pivoted QR factorisation picks.
+
+    Damle, Minden and Ying, "Simple, direct and efficient multi-way spectral clustering", 2019.
+    """
     from scipy.linalg import polar, qr
 
     pivots = qr(embedding.T, mode="r", pivoting=True)[1][: embedding.shape[1]]

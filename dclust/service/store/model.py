@@ -41,7 +41,35 @@ class Profile:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """What `dclust.load_model` gives. `steps` are the fitted estimators, in order."""
+    """A job's fitted chain of steps. `dclust.load_model` gives one.
+
+    Attributes
+    ----------
+    run_id : str
+        The run that fitted it.
+    steps : list of estimators
+        The fitted steps, in order.
+    n_features : int
+        The number of features that it takes.
+    feature_names : tuple of str, or None
+        Their names. Named input may have them in any order.
+    cluster_ids : ndarray of shape (n_clusters,)
+        The published id for each of the clusterer's own labels.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> run = dclust.run(job)
+    >>> model = dclust.load_model("out")
+    >>> model.n_features, sorted(model.steps[-1].cluster_centers_.tolist())
+    (1, [[1.0], [10.5]])
+    """
 
     run_id: str
     steps: list[Any]
@@ -67,14 +95,64 @@ class Model:
         return self.steps[0].accepts if self.steps else RowKind.COMPLETE
 
     def predict(self, X: Any) -> Any:
-        """Each row's cluster id, -1 for noise, or -2 for a row with missing values."""
+        """Return each row's cluster id, after all the steps of the job.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            Rows in the units of the job's input.
+
+        Returns
+        -------
+        array of int32, of shape (n_rows,)
+            The ids, with -1 for noise and -2 for a table's missing rows. They have the `row_shape` of a
+            `Table`, and are a lazy Dask array unless the input is in memory.
+
+        Examples
+        --------
+        >>> import numpy as np, zarr, dclust
+        >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+        >>> job = {
+        ...     "input": {"store": "rows.zarr"},
+        ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+        ...     "output": {"store": "out", "report": False},
+        ... }
+        >>> run = dclust.run(job)
+        >>> (cluster,) = dclust.load_model("out").predict([[1.5]])
+        >>> run.cluster_sizes[str(cluster)]
+        3
+        """
         if self.clusterer is None:
             raise InputError("This model has no clustering step; use transform.")
         blocks = self.clusterer.labelled(self.prepared(self.matched(X).blocks))
         return map_rows(blocks, self.ids_output())
 
     def transform(self, X: Any) -> Any:
-        """The rows after every step that does not cluster."""
+        """Return the rows after every step that does not cluster.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), Table or path
+            Rows in the units of the job's input.
+
+        Returns
+        -------
+        array of shape (n_rows, n_features_out)
+            A NumPy array for input in memory, and otherwise a lazy Dask array.
+
+        Examples
+        --------
+        >>> import numpy as np, zarr, dclust
+        >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+        >>> job = {
+        ...     "input": {"store": "rows.zarr"},
+        ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+        ...     "output": {"store": "out", "report": False},
+        ... }
+        >>> run = dclust.run(job | {"step": [{"use": "minmax"}, *job["step"]]})
+        >>> dclust.load_model("out").transform([[5.5]])
+        array([[0.5]])
+        """
         blocks = self.prepared(self.matched(X).blocks)
         return map_rows(blocks, rows_output(blocks))
 
@@ -134,7 +212,33 @@ class Model:
 
 
 def load_model(output: Location, run_id: str | None = None) -> Model:
-    """The model of the latest good run in an output, or of `OUTPUT/runs/<run id>`."""
+    """Load the fitted steps of a run, to label or transform other rows.
+
+    Parameters
+    ----------
+    output : str or path
+        The folder or URL that the job gives as `output.store`, or a run's own, `OUTPUT/runs/<run id>`.
+    run_id : str, optional
+        The run. By default it is `latest`, the last that was published.
+
+    Returns
+    -------
+    Model
+        The steps, with `predict` and `transform`.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> run = dclust.run(job)
+    >>> dclust.load_model("out").predict([[0.5], [10.5], [12.0]]).shape
+    (3,)
+    """
     return model_at(complete_run(output, run_id).path)
 
 

@@ -25,7 +25,44 @@ class Progress(BaseModel):
 
 
 class Run(BaseModel):
-    """The record of one run. docs/outputs.md describes each field."""
+    """The record of one run, as in its `run.json`. The manual's page on outputs describes every field.
+
+    Attributes
+    ----------
+    run_id : str
+        The run's name in its output.
+    status : {"queued", "running", "succeeded", "rejected", "failed", "cancelled"}
+        How far it has come. A rejected run is complete, but missed the job's requirements.
+    error : str or None
+        Why it failed.
+    n_rows, n_missing_rows, n_clusters : int or None
+        All selected rows, those labelled -2, and the clusters that have rows.
+    cluster_sizes : dict of str to int
+        The rows in each cluster, by its id.
+    metrics : dict of str to float
+        Each metric's value, by name.
+    steps : list of dict
+        For each step, its `use`, its `seconds` and what it found.
+    warnings : list of str
+        What the user should know.
+    path : str
+        The run's folder or URL.
+    up_to_date : bool
+        Whether a nightly job found this run still current, and so made no other.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> run = dclust.run(job)
+    >>> run.n_rows, run.n_clusters, run.is_complete
+    (5, 2, True)
+    """
 
     model_config = ConfigDict(extra="allow")
 

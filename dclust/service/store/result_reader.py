@@ -15,10 +15,39 @@ if TYPE_CHECKING:
 
 
 def open_result(output: Location, run_id: str | None = None) -> "xarray.Dataset":
-    """The result of the latest good run in an output, or of `OUTPUT/runs/<run id>`, lazily.
+    """Open the labels and the other arrays that a run wrote, lazily.
 
-    `latest` is followed once, so the dataset stays that run's when a newer one is published. It raises
-    `DamagedRunError` if a file of the result is lost, now or by the time that it is read.
+    `latest` is followed once, so the dataset stays that run's when a newer one is published.
+
+    Parameters
+    ----------
+    output : str or path
+        The folder or URL that the job gives as `output.store`, or a run's own, `OUTPUT/runs/<run id>`.
+    run_id : str, optional
+        The run. By default it is `latest`, the last that was published.
+
+    Returns
+    -------
+    xarray.Dataset
+        The arrays, on the input's own dimensions and coordinates.
+
+    Raises
+    ------
+    DamagedRunError
+        If a file of the result is lost, now or by the time that it is read.
+
+    Examples
+    --------
+    >>> import numpy as np, zarr, dclust
+    >>> zarr.save("rows.zarr", np.array([[0.0], [1.0], [2.0], [10.0], [11.0]]))
+    >>> job = {
+    ...     "input": {"store": "rows.zarr"},
+    ...     "step": [{"use": "kmeans", "n_clusters": 2}],
+    ...     "output": {"store": "out", "report": False},
+    ... }
+    >>> run = dclust.run(job)
+    >>> dclust.open_result("out").labels.shape
+    (5,)
     """
     return result_at(run_with_result(output, run_id).path)
 
