@@ -3,7 +3,8 @@ import dask.array as da
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist, squareform
+from scipy.special import rel_entr
 from sklearn import manifold
 from sklearn.datasets import load_iris, make_blobs
 from sklearn.neighbors import KNeighborsClassifier
@@ -31,11 +32,28 @@ def test_the_gradient_is_the_formula(n_points, n_components):
     assert divergence == pytest.approx(joint[q > 0] @ np.log(joint[q > 0] * q.sum() / q[q > 0]), rel=1e-5)
 
 
+def divergence(rows, embedding):
+    from openTSNE.affinity import PerplexityBasedNN
+
+    joint = PerplexityBasedNN(rows, perplexity=30, method="exact").P.toarray()
+    q = squareform(1 / (1 + pdist(embedding, "sqeuclidean")))
+    return rel_entr(joint, q / q.sum()).sum()
+
+
 def test_iris_is_embedded_as_well_as_by_scikit_learn():
-    rows = load_iris().data
-    ours, theirs = TSNE(random_state=0).fit(rows), manifold.TSNE(random_state=0).fit(rows)
-    assert ours.kl_divergence_ < 1.05 * theirs.kl_divergence_
-    assert manifold.trustworthiness(rows, ours.embedding_) > 0.98
+    """Rounding moves one descent's divergence by 4% either way, so several are averaged.
+
+    Both get the same exact measure, for scikit-learn reports only an estimate.
+    """
+    ours, theirs = [], []
+    for seed in range(5):
+        rows = np.random.default_rng(seed).permutation(load_iris().data)
+        model = TSNE(random_state=seed).fit(rows)
+        ours.append(divergence(rows, model.embedding_))
+        theirs.append(divergence(rows, manifold.TSNE(random_state=seed).fit_transform(rows)))
+        assert model.kl_divergence_ == pytest.approx(ours[-1], rel=0.01)
+        assert manifold.trustworthiness(rows, model.embedding_) > 0.98
+    assert np.mean(ours) < 1.05 * np.mean(theirs)
 
 
 @pytest.mark.parametrize(
