@@ -13,7 +13,7 @@ import dclust
 # The methods that users call. The classes' other methods serve the engine and the service.
 USER_METHODS = re.compile(
     r"(partial_|inverse_)?(fit|predict|transform|score)(_predict|_transform|_proba|_samples)?"
-    r"|[ab]ic|sample|\w+_error|\w*to_xarray"
+    r"|[ab]ic|sample|[a-z]+_error|\w*to_xarray"
 )
 # dclust makes these, so they describe attributes in place of parameters.
 RETURNED = (dclust.Table, dclust.Run, dclust.Model, BaseException)
