@@ -110,11 +110,8 @@ def runs(output: OutputStore, as_json: Json = False) -> None:
     from dclust.service.store.retention import pinned
     from dclust.service.store.run_store import RunStore
 
-    found, latest_id, pins = (
-        control.runs(output),
-        RunStore.at(output).latest_id(),
-        pinned(RunStore.at(output)),
-    )
+    found, store = control.runs(output), RunStore.at(output)
+    latest_id, pins = store.latest_id(), pinned(store)
     if as_json:
         marks = [{"latest": run.run_id == latest_id, "pinned": run.run_id in pins} for run in found]
         print(json.dumps([run_as_data(run) | mark for run, mark in zip(found, marks, strict=True)]))

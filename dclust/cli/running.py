@@ -79,7 +79,7 @@ def run(
 def _start(
     job: str, settings: list[str] | None, workers: int | None = None, memory_limit: str | None = None
 ) -> "Job":
-    """What comes before the slow imports, so that a bad job file is refused at once."""
+    """Load the job and set the process up, before the slow imports, so that a bad file is refused at once."""
     from dclust.service.job.loading import load_job
 
     reuse_freed_memory()
@@ -95,7 +95,7 @@ def _stop(*details: Any) -> None:
 
 
 def _repeat_lost_signal(lost: Any) -> None:
-    """Python drops what is raised in a finalizer, or in a callback such as Numba's compiler makes."""
+    """Send a signal again if its exception was dropped, as in a finalizer or a callback from Numba."""
     number = {KeyboardInterrupt: signal.SIGINT, RunStoppedError: signal.SIGTERM}.get(lost.exc_type)
     if number is None:
         sys.__unraisablehook__(lost)

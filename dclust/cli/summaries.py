@@ -119,7 +119,7 @@ def show_plan(plan: "Plan", as_json: bool) -> None:
     phases = "; ".join(f"{phase['name']}: {phase['passes']:,}" for phase in data["phases"])
     kept = f"; {data['kept_share']:.0%} of the rows stay in memory" if plan.job.step else ""
     facts = [
-        *(("input" * (not at), line) for at, line in enumerate(data["input"])),
+        *(("" if at else "input", line) for at, line in enumerate(data["input"])),
         ("rows", data["n_rows"]),
         ("features", f"{data['n_features']:,}, as {data['dtype']}"),
         ("blocks", f"{data['n_blocks']:,}, of up to {format_bytes(data['block_bytes'])}"),

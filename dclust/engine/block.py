@@ -47,7 +47,7 @@ class Block:
         return self.layout.shape if self.index is None else self.layout.region_shape(self.index)
 
     def positions(self) -> np.ndarray:
-        """Each row's place among all rows, missing ones counted. It does not depend on the blocks."""
+        """Return each row's place among all rows, missing ones counted. It does not depend on the blocks."""
         every = np.arange(self.layout.n_rows) if self.index is None else self.layout.positions(self.index)
         return every if self.valid is None else every[self.valid]
 
@@ -55,7 +55,7 @@ class Block:
         return np.ones(len(self)) if self.weights is None else self.weights
 
     def weighty(self) -> Self:
-        """Without the rows of weight zero."""
+        """Return the block without its rows of weight zero."""
         return self if self.weights is None else self.where(self.weights > 0)
 
     def with_rows(self, rows: np.ndarray) -> Self:
@@ -67,7 +67,7 @@ class Block:
         return extended
 
     def where(self, keep: np.ndarray) -> Self:
-        """The block in which the rows outside a mask have become missing."""
+        """Return the block in which the rows outside a mask have become missing."""
         if keep.all():
             return self
         return replace(
@@ -87,7 +87,7 @@ class Block:
         return values.reshape(self.region_shape + values.shape[1:])
 
     def compact(self, values: np.ndarray) -> np.ndarray:
-        """The inverse of `expand`."""
+        """Undo `expand`: return the present rows' values from an array that is laid out on the region."""
         flat = values.reshape(-1, *values.shape[len(self.layout.shape) :])
         return flat if self.valid is None else flat[self.valid]
 
@@ -102,7 +102,7 @@ class Output:
 
     @classmethod
     def written(cls, write: Callable[[Block, np.ndarray], None], dtype: DTypeLike, width: int) -> Self:
-        """From a function that fills a C-contiguous array, which can then be part of the whole result."""
+        """Make an output from a function that fills a C-contiguous array, which may be part of the result."""
         return cls(_Writer(write, dtype, width), dtype, width)
 
     @classmethod
@@ -150,7 +150,7 @@ def _column(name: str, block: Block) -> np.ndarray:
 
 
 def join(blocks: list[Block]) -> Block:
-    """All the blocks of a layout as one, in order of position, so that the cuts leave no trace."""
+    """Return all the blocks of a layout as one, in order of position, so that the cuts leave no trace."""
     layout = blocks[0].layout
     if len(blocks) == 1:
         return replace(blocks[0], index=None)

@@ -24,18 +24,18 @@ class Observer:
     """The hooks for progress, checkpoints, cancellation and deadlines. Raising in one stops the fit."""
 
     def run_pass(self, name: str, compute: Callable[[], T]) -> T:
-        """Wraps each pass over stored data. Fits are repeatable, so a recorded answer may stand in."""
+        """Run a pass over stored data. Fits are repeatable, so a recorded answer may stand in."""
         return compute()
 
     def choose(self, name: str, value: T) -> T:
-        """Wraps a choice that shapes the coming passes but not their result, so that a replay repeats it."""
+        """Return a choice that shapes the coming passes but not their result. A replay must repeat it."""
         return value
 
     def advance(self, done: int, total: int) -> None:
-        """Told of the current pass's finished tasks, as they finish and at intervals on a cluster."""
+        """Note the current pass's finished tasks, as they finish and at intervals on a cluster."""
 
     def check(self) -> None:
-        """Called before every pass, even over a sample, and while a cluster is awaited. Must be cheap."""
+        """Raise if the fit must stop. It must be cheap: it is called before every pass, and in waits."""
 
 
 class Reserve(NamedTuple):
@@ -49,6 +49,8 @@ class Reserve(NamedTuple):
 
 @dataclass(frozen=True)
 class Context:
+    """The settings under which passes run. `using` changes them."""
+
     client: "Client | Literal['active'] | None" = "active"
     memory_limit: int | None = None  # of this process when it does the work itself; workers know theirs
     observer: Observer = field(default_factory=Observer)
@@ -75,6 +77,7 @@ def using(**changes: Any) -> Iterator[None]:
 
 
 def active_client() -> "Client | None":
+    """Return the client that the context names, or else Dask's default one, if there is any."""
     chosen = current().client
     if not isinstance(chosen, str):
         return chosen
@@ -86,7 +89,7 @@ def active_client() -> "Client | None":
 
 
 def local_threads() -> int:
-    """The threads this process may use: a worker's own count, or Dask's `num_workers`, or every core."""
+    """Return the threads this process may use: a worker's count, Dask's `num_workers`, or every core."""
     if "distributed" in sys.modules:
         with suppress(ValueError):
             return int(sys.modules["distributed"].get_worker().state.nthreads)

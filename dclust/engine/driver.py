@@ -1,5 +1,6 @@
 """The one loop that advances every algorithm, and alone deals with the observer."""
 
+import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
@@ -45,6 +46,7 @@ def _answer(fit: Fit[T]) -> T:
 
 
 def _shared_passes(requests: list[Request]) -> list[list[int]]:
+    """Group the requests' numbers by the pass that answers them."""
     groups: dict[tuple[type, Blocks], list[int]] = {}
     for number, request in enumerate(requests):
         groups.setdefault((type(request), request.blocks), []).append(number)
@@ -52,7 +54,7 @@ def _shared_passes(requests: list[Request]) -> list[list[int]]:
 
 
 def _identity(group: list[Request]) -> str:
-    """What a pass asks, and of which blocks. A recorded answer stands in only for the same question."""
+    """Name what a pass asks, and of which blocks. A recorded answer stands in only under the same name."""
     within = group[0].blocks.within
     names = ",".join(dict.fromkeys(_name(request.function) for request in group))
     return f"{names}*{len(group)}" + (f"@{within.start}+{within.size}" if within else "")
@@ -80,7 +82,9 @@ def _run_whole(blocks: Blocks, name: str, group: list[Any]) -> list[Any]:
     for batch in _side_by_side(group, blocks):
         builder = Builder(blocks)
         whole = builder.add("gather", _join, *builder.visit("read", list, builder.all_spans()))
-        tasks = [builder.add(name, _call, builder.share(request.function), whole) for request in batch]
+        tasks = [
+            builder.add(name, operator.call, builder.share(request.function), whole) for request in batch
+        ]
         results += builder.compute(tasks)
     return results
 
@@ -94,7 +98,7 @@ _RUNNERS = {Reduce: _reduce, Whole: _run_whole, Pairs: _pairs}
 
 
 def _side_by_side(group: list[Whole], blocks: Blocks) -> Iterator[list[Whole]]:
-    """Batches that fit even if the scheduler puts a whole batch on one worker."""
+    """Yield batches of tasks that fit in memory even if the scheduler puts a whole batch on one worker."""
     available = resources(client_for(blocks))
     batch: list[Whole] = []
     for request in group:
@@ -108,7 +112,3 @@ def _side_by_side(group: list[Whole], blocks: Blocks) -> Iterator[list[Whole]]:
 
 def _join(*parts: list[Block]) -> Block:
     return join([block for part in parts for block in part])
-
-
-def _call(function: Callable[[Block], Any], block: Block) -> Any:
-    return function(block)

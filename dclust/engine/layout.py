@@ -44,7 +44,7 @@ class Layout:
 
     @property
     def n_rows(self) -> int:
-        """All rows, missing ones included."""
+        """The number of rows, missing ones included."""
         return prod(self.shape)
 
     @property
@@ -80,7 +80,7 @@ class Layout:
         return tuple(cut.stop - cut.start for cut in self.region(index))
 
     def positions(self, index: int) -> np.ndarray:
-        """Where each row of a block lies in the C-order flattening of all rows."""
+        """Return where each row of a block lies in the C-order flattening of all rows."""
         first, *others = self.region(index)
         flat = np.arange(first.start, first.stop, dtype=np.int64)
         for cut, size in zip(others, self.shape[1:], strict=True):

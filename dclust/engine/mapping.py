@@ -18,7 +18,7 @@ from dclust.engine.merging import spans
 
 
 def map_rows(blocks: Blocks, output: Output) -> Any:
-    """An output shaped like the row dimensions: a NumPy array for in-memory input, else a Dask array."""
+    """Return an output shaped like the row dimensions: a NumPy array for input in memory, else a Dask one."""
     if blocks.in_memory:
         return _map_now(blocks, output)
 

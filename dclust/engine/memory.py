@@ -21,11 +21,13 @@ _USABLE_SHARE = 0.8
 
 
 def kept_block_bytes(blocks: Blocks) -> int:
+    """Return the memory that one kept block may take, with its cache."""
     cache_bytes = CACHE_ROW_BYTES + CACHE_FEATURE_BYTES * blocks.n_features
     return blocks.block_bytes + blocks.layout.block_rows * cache_bytes
 
 
 def blocks_that_fit(blocks: Blocks, available: Resources) -> int:
+    """Return how many of the blocks can be kept beside the work's own memory."""
     reserve = Reserve() if blocks.in_memory else current().reserve
     working = available.threads_each * max(WORKING_BLOCKS * blocks.block_bytes, reserve.read_bytes)
     usable = _USABLE_SHARE * available.memory_each - working - available.threads_each * reserve.task_bytes
@@ -39,7 +41,7 @@ def blocks_that_fit(blocks: Blocks, available: Resources) -> int:
 
 
 def keep(blocks: Blocks) -> Blocks:
-    """The same blocks, held in memory as far as they fit. The rest are read again each pass.
+    """Return the same blocks, held in memory as far as they fit. The rest are read again in each pass.
 
     Answers are the same either way. The memory is freed when the returned object is dropped.
     """

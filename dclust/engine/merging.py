@@ -28,7 +28,7 @@ def spans(start: int, stop: int, largest: int) -> Iterator[Span]:
 
 
 def shared_out(start: int, stop: int, n_threads: int, largest: int) -> Iterator[Span]:
-    """Spans in whole rounds of one for each thread, and then smaller ones, so that threads end together."""
+    """Yield spans in whole rounds of one for each thread, then smaller ones, so that threads end together."""
     size = 1 << (max(1, min(largest, (stop - start) // (_TASKS_PER_THREAD * n_threads))).bit_length() - 1)
     for step in (size, max(1, size // 2)):
         end = stop - (stop - start) % (step * n_threads)
@@ -38,7 +38,7 @@ def shared_out(start: int, stop: int, n_threads: int, largest: int) -> Iterator[
 
 
 def fan_in(task_bytes: int) -> int:
-    """How many summaries wait for one merge."""
+    """Return how many summaries may wait for one merge."""
     return 8 if task_bytes < _LARGE_TASK_BYTES else 2
 
 

@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Reduce:
+    """The request that `reduce` makes."""
+
     blocks: Blocks
     function: Callable[[Block], Any]
     include_empty: bool = False
@@ -31,6 +33,8 @@ class Reduce:
 
 @dataclass(frozen=True)
 class Whole:
+    """The request that `run_whole` makes."""
+
     blocks: Blocks
     function: Callable[[Block], Any]
     peak_bytes: int
@@ -38,6 +42,8 @@ class Whole:
 
 @dataclass(frozen=True)
 class Pairs:
+    """The request that `pairs` makes."""
+
     blocks: Blocks
     function: Callable[[Any, Block], Any]
     pick: Callable[[Block], Any]
@@ -51,7 +57,7 @@ Fit = Generator[list[Request], list[Any], T]
 def reduce(
     blocks: Blocks, summarise: Callable[[Block], T], include_empty: bool = False, bulky: bool = False
 ) -> Fit[T]:
-    """One pass: summarise each block that has rows, and merge as `dclust.engine.merging.merge` does.
+    """Summarise each block that has rows in one pass, and merge as `dclust.engine.merging.merge` does.
 
     A summary is absolute, so that a retry is harmless, and is made of arrays, numbers, lists, tuples
     and dclust's own records, so that a checkpoint can store it. `bulky` ones are large and only join
@@ -82,7 +88,7 @@ def pairs(
     assemble: Callable[[list[Any]], Any],
     compare: Callable[[Any, Block], T],
 ) -> Fit[T]:
-    """Two passes: assemble a band from what is picked out of each block, then reduce `compare(band, block)`.
+    """Assemble a band from what is picked out of each block, then reduce `compare(band, block)`: two passes.
 
     Each worker holds the band, so the caller keeps it small. It never passes through the driver.
     """
@@ -126,7 +132,7 @@ def _summarise_after(functions: list[Callable[[Block], Block]], summarise: Any, 
 
 
 def withholding(fit: Fit[T], warnings: list[str]) -> Fit[T]:
-    """The fit, with its warnings put in a list. Those of fits that advance beside it are not caught."""
+    """Run a fit, and put its warnings in a list. Those of fits that advance beside it are not caught."""
     answers: Any = None
     while True:
         try:

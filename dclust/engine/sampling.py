@@ -48,7 +48,7 @@ class Sample:
         )
 
     def thinned(self, size: int) -> Self:
-        """The `size` rows that lower rates would have drawn."""
+        """Return the `size` rows that lower rates would have drawn."""
         if len(self) <= size:
             return self
         needed = self.draws / self.rates
@@ -56,14 +56,14 @@ class Sample:
         return self.take(np.flatnonzero(needed < factor), factor)
 
     def growing_from(self, size: int) -> Iterator[Self]:
-        """Ever larger parts, beyond one of `size` rows. The last is the whole sample."""
+        """Yield ever larger parts, beyond one of `size` rows. The last is the whole sample."""
         while size < len(self):
             size = size * GROWTH if 2 * GROWTH * size < len(self) else len(self)
             yield self.thinned(size)
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
-        """In order of position."""
+        """Join samples of different blocks, in order of position."""
         names = ("rows", "row_weights", "positions", "draws", "rates")
         whole = cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
         in_order = (np.diff(whole.positions) > 0).all()
@@ -101,11 +101,12 @@ def largest_sample(blocks: Blocks) -> int:
 
 
 def is_bulky(blocks: Blocks, size: int) -> bool:
+    """Return whether a sample of this size is too large to be merged on the workers."""
     return _BULKY_SHARE * largest_sample(blocks) < min(size, blocks.layout.n_rows)
 
 
 def draw_sample(blocks: Blocks, size: int, seed: int, enough: float = np.inf) -> Fit[tuple[Sample, int]]:
-    """About `size` rows, or all if there are no more, and the number of rows that they were drawn from.
+    """Draw about `size` rows, or all if there are no more. Return them, and the count of all rows.
 
     Rows are drawn in proportion to nothing but chance, and those of weight zero are left out.
     It takes one pass, or two when most rows turn out to be missing and fewer than `enough` are drawn.

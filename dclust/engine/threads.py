@@ -26,7 +26,7 @@ _thread_pools = cache(ThreadpoolController)
 
 
 def on_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """`map` on this process's threads, for independent calls too brief to repay a graph."""
+    """Map a function on this process's threads, for independent calls too brief to repay a graph."""
     numbered = list(enumerate(items))
     n_helpers = min(len(numbered), local_threads()) - 1
     if n_helpers < 1:
@@ -53,12 +53,13 @@ def on_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
 
 @cache
 def _helper_threads(process_id: int, n_threads: int) -> ThreadPoolExecutor:
-    """Keyed by process, since threads do not survive a fork."""
+    """Return this process's pool. It is keyed by the process, since threads do not survive a fork."""
     return ThreadPoolExecutor(n_threads - 1, "dclust")
 
 
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
+    """Limit BLAS to a number of threads inside."""
     # The limit is process-wide. A shared stack makes the last pass to end restore the user's setting.
     with _blas_lock:
         _blas_limits.append(_thread_pools().limit(limits=count, user_api="blas"))
@@ -70,12 +71,12 @@ def blas_threads(count: int) -> Iterator[None]:
 
 
 def blas_threads_for(matrix: Sized) -> AbstractContextManager[None]:
-    """For decomposing a square matrix."""
+    """Give BLAS as many threads as help in decomposing a square matrix."""
     return blas_threads(local_threads() if len(matrix) > _SERIAL_SIZE else 1)
 
 
 def thread_cuts(n_items: int, work_each: int, each: int = 4) -> list[slice]:
-    """Even pieces for `on_threads`: a few for `each` thread, or just one when there is little to do."""
+    """Return even pieces for `on_threads`: a few for `each` thread, or one when there is little to do."""
     n_pieces = max(1, min(n_items * work_each // _PIECE_WORK, each * local_threads()))
     return strips(n_items, max(1, -(-n_items // n_pieces))) or [slice(0, 0)]
 

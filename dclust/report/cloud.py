@@ -24,7 +24,7 @@ class Cloud:
 
     @classmethod
     def of(cls, rows: np.ndarray, names: Sequence[str] | None) -> Self:
-        """Along the first two features if they have `names`, and else on two principal components."""
+        """Lay rows out along their first two features if those have `names`, else on principal axes."""
         n_features, shares = rows.shape[1], np.ones(1)
         if names is not None:
             origin, axes, axis_names = np.zeros(n_features), np.eye(n_features, 2), [*names, ""][:2]

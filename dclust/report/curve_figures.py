@@ -52,7 +52,7 @@ def explained_variance(ax: Axes, pca: Any) -> None:
 
 
 def k_curve(ax: Axes, table: Sequence[Mapping[str, Any]], criterion: str, best_k: int) -> None:
-    """`table` is as `choose_k` gives it."""
+    """Draw the score of each number of clusters, from the table that `choose_k` gives."""
     ks = [row["k"] for row in table]
     values, errors = (
         np.array([row.get(name) for row in table], float)
@@ -65,7 +65,7 @@ def k_curve(ax: Axes, table: Sequence[Mapping[str, Any]], criterion: str, best_k
 
 
 def history_of(model: Any) -> tuple[str, Sequence[float]]:
-    """What an iterative fit improves, and its value at each iteration. It is empty if none was kept."""
+    """Return what an iterative fit improves, and its value at each iteration, if those were kept."""
     if hasattr(model, "lower_bounds_"):
         return "Mean log-likelihood", model.lower_bounds_
     return "Inertia", getattr(model, "inertias_", ())
@@ -76,7 +76,7 @@ def convergence(ax: Axes, name: str, values: Sequence[float]) -> None:
 
 
 def silhouettes(ax: Axes, profile: Sequence[Mapping[str, Any]], score: float) -> None:
-    """A band for each of the largest clusters, as thick as it is large, with its best rows at the top."""
+    """Draw a band for each of the largest clusters, as thick as it is large, with its best rows on top."""
     places = largest(np.array([each["size"] for each in profile]), _MOST_BANDS)
     shown, ids = [profile[at] for at in places], ids_of([each["label"] for each in profile])[places]
     heights = np.array([each["size"] for each in shown], float)
@@ -96,7 +96,7 @@ def silhouettes(ax: Axes, profile: Sequence[Mapping[str, Any]], score: float) ->
 
 
 def trend(ax: Axes, runs: Sequence["Run"]) -> None:
-    """Each cluster's share of the rows in each run, oldest first. Grey is noise and the smaller clusters."""
+    """Draw each cluster's share of the rows in each run, oldest first. Grey is noise and small clusters."""
     peaks: dict[str, float] = {}
     for run in runs:
         for cluster, size in run.cluster_sizes.items():

@@ -56,7 +56,7 @@ class Drawn(NamedTuple):
 
 @contextmanager
 def page_style() -> Iterator[None]:
-    """Whatever the user's own settings are."""
+    """Draw in the page's style inside, whatever the user's own settings are."""
     defaults: Any = {name: value for name, value in matplotlib.rcParamsDefault.items() if name != "backend"}
     with _lock, matplotlib.rc_context(defaults | _STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has its own fonts
@@ -82,14 +82,14 @@ def overview(run: "Run", model: "Model", sketch: Sketch) -> Iterator[Drawn]:
         ratio = abs(np.ptp(found.extent[2:]) / np.ptp(found.extent[:2]))
         height = np.clip(0.6 + 4.2 * ratio, 2.4, 5.5)
         caption = f"At {found.note}. " if found.note else ""
-        caption += "Blank cells have no label." * bool(run.n_missing_rows)
+        caption += "Blank cells have no label." if run.n_missing_rows else ""
         yield _drawn("Map", caption, partial(spatial.label_map, found=found), height)
     if cloud := sketch.cloud:
         last, count = model.steps[-1], len(cloud.points)
         caption = f"{'All' if count == run.n_valid_rows else 'A random'} {count:,} rows"
         caption += ", in the space that was clustered." if model.clusterer else ", after the last step."
-        caption += " Groups that overlap here may lie apart in other directions." * (cloud.share < 0.7)
-        caption += " Colours are the known labels." * bool(cloud.class_names)
+        caption += " Groups that overlap here may lie apart in other directions." if cloud.share < 0.7 else ""
+        caption += " Colours are the known labels." if cloud.class_names else ""
         marks: list[Callable[[Axes], None]] = []
         if hasattr(last, "covariances_") and len(cloud.origin) > 1:
             caption += " Ellipses span two standard deviations."
@@ -126,7 +126,7 @@ def details(run: "Run", model: "Model", sketch: Sketch) -> Iterator[Drawn]:
         names = sketch.row_names if len(sketch.row_names) == len(tree) + 1 and run.job["step"] else None
         labels = model.cluster_ids[last.point_values_]
         n_ends = len(labels) if len(labels) <= spatial.MOST_LEAVES else spatial.MOST_BRANCHES
-        caption = "Each colour is a cluster." + " The leaves are landmarks." * last.approximate_
+        caption = "Each colour is a cluster." + (" The leaves are landmarks." if last.approximate_ else "")
         draw = partial(spatial.dendrogram, tree=tree, labels=labels, names=names)
         yield _drawn("Dendrogram", caption, draw, max(3, 0.7 + 0.15 * n_ends))
     if hasattr(last, "u_matrix_"):
@@ -144,14 +144,14 @@ def details(run: "Run", model: "Model", sketch: Sketch) -> Iterator[Drawn]:
 
 
 def trend(runs: Sequence["Run"]) -> Iterator[Drawn]:
-    """Only across runs in which an id means the same cluster."""
+    """Yield the figure of cluster sizes by run, if an id means the same cluster in all of them."""
     keeps_ids = runs[-1].job.get("nightly") is not None or runs[-1].job.get("model")
     if keeps_ids and len(complete := [run for run in runs if run.is_complete and run.cluster_sizes]) > 1:
         yield _drawn("Cluster sizes by run", "", partial(curves.trend, runs=complete))
 
 
 def thumbnails(pictures: dict[int, np.ndarray]) -> dict[int, str]:
-    """As data URLs, on one scale."""
+    """Return the pictures as data URLs, on one scale of colours."""
     found, every = {}, np.ma.masked_invalid(list(pictures.values()))
     for cluster, picture in pictures.items():
         imsave(file := io.BytesIO(), picture, every.min(), every.max(), "viridis", "png")

@@ -23,19 +23,13 @@ class LabelMap:
     note: str = ""
 
 
-@dataclass(frozen=True)
-class Tiles:
-    """Each is a slice's number, where in the picture its corner lies, and its labels."""
-
-    tiles: list[tuple[int, int, int, np.ndarray]]
-
-    def merge(self, other: Self) -> Self:
-        return type(self)(self.tiles + other.tiles)
+# Each is a slice's number, where in the picture its corner lies, and its labels.
+Tiles = list[tuple[int, int, int, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class MapPlan:
-    """Two of the row dimensions, and a few positions along the others, the last one among them."""
+    """Which cells a map shows: two row dimensions, and a few positions along the others, with the last."""
 
     axes: tuple[int, int]  # down and across
     steps: tuple[int, int]
@@ -71,18 +65,18 @@ class MapPlan:
                 labels = block.expand(block.columns["labels"], MISSING) if labels is None else labels
                 tile = labels[tuple(thinned.get(a) or places[a] - cut.start for a, cut in enumerate(region))]
                 tiles.append((number, top, left, (tile.T if self.axes[0] > self.axes[1] else tile).copy()))
-        return Tiles(tiles)
+        return tiles
 
     def assembled(self, found: Tiles, grid: Grid) -> LabelMap:
-        """The last slice that has much to show: another may be all cloud, or all background."""
+        """Return the map of the last slice that has much to show: another may be all cloud, or background."""
         dims = list(grid.rows)
         down, across = (dims[axis] for axis in self.axes)
         shape = [-(-grid.rows[dim] // step) for dim, step in zip((down, across), self.steps, strict=True)]
         pictures = np.full((len(self.slices), *shape), MISSING, np.int32)
-        for number, top, left, tile in found.tiles:
+        for number, top, left, tile in found:
             pictures[number, top : top + tile.shape[0], left : left + tile.shape[1]] = tile
         sizes = [np.unique(picture[picture != MISSING], return_counts=True)[1] for picture in pictures]
-        details = np.array([some.sum() - some.max(initial=0) + bool(len(some)) for some in sizes])
+        details = np.array([some.sum() - some.max(initial=0) + min(1, len(some)) for some in sizes])
         chosen = np.flatnonzero(2 * details >= details.max())[-1]
         note = ", ".join(_position(grid, dims[axis], place) for axis, place in self.slices[chosen].items())
         x, y = _Side.of(grid, across), _Side.of(grid, down)
@@ -117,7 +111,7 @@ class _Side(NamedTuple):
 
 
 def rises(grid: Grid, dim: str) -> bool:
-    """Whether a picture must be turned over to have the largest coordinate at the top."""
+    """Return whether a picture must be turned over to have the largest coordinate at the top."""
     side = _Side.of(grid, dim)
     return side.is_located and side.last > side.first
 

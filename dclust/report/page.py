@@ -31,7 +31,7 @@ class Listed(NamedTuple):
 
 
 def page(run: "Run", model: "Model", sketch: Sketch, earlier: Sequence["Run"]) -> str:
-    """`earlier` are the runs before this one, newest first."""
+    """Return a run's report as HTML. `earlier` are the runs before it, newest first."""
     previous = next((other for other in earlier if other.status == "succeeded"), None)
     with drawing.page_style():
         figures = {
@@ -59,7 +59,7 @@ def page(run: "Run", model: "Model", sketch: Sketch, earlier: Sequence["Run"]) -
 
 
 def _listed(run: "Run", sketch: Sketch) -> list[Listed]:
-    """Largest first, and then the noise."""
+    """Return the entries of the list of clusters: largest first, and then the noise."""
     sizes = sorted(((int(key), size) for key, size in run.cluster_sizes.items()), key=lambda pair: -pair[1])
     sizes = sizes[:_MOST_LISTED] + ([(NOISE, run.n_noise_rows)] if run.n_noise_rows else [])
     portraits, main_classes = sketch.portraits, {}
@@ -91,7 +91,7 @@ def _change(drift: dict[str, Any] | None, cluster: int) -> str:
 
 
 def _loadings(model: "Model") -> Shaded | None:
-    """Of the first PCA. Only steps that keep the input's features can name its own."""
+    """Return the first PCA's loadings, by the input's names if the steps before it keep the features."""
     names = model.feature_names
     for step in model.transformers:
         if (components := getattr(step, "components_", None)) is not None:

@@ -35,7 +35,7 @@ def sample_size(row_bytes: int, most_bytes: int = 8 * 2**20) -> int:
 
 
 def sample_of(limit: int, columns: Collection[str], block: Block) -> RowSample | None:
-    """Of the named columns, those that the block has."""
+    """Draw a block's offer for a sample of `limit` rows, with those of the named columns that it has."""
     if not len(block):
         return None
     layout, index = block.layout, block.index or 0

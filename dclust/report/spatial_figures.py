@@ -21,7 +21,7 @@ _MOST_ELLIPSES = 50
 
 
 def name_axes(ax: Axes, across: str, up: str) -> None:
-    """Between two dollar signs, Matplotlib would take a name for a formula."""
+    """Label both axes, as plain text: Matplotlib would take a name with two dollar signs for a formula."""
     ax.set_xlabel(shortened(across, 48), parse_math=False)
     ax.set_ylabel(shortened(up, 48), parse_math=False)
 
@@ -46,7 +46,7 @@ def scatter(ax: Axes, cloud: Cloud) -> None:
 
 
 def _leave_out_far_rows(ax: Axes, points: np.ndarray) -> None:
-    """A handful of them would squeeze all others into a corner."""
+    """Fit the axes to all but the far rows, a handful of which would squeeze the others into a corner."""
     low, high = np.quantile(points, [0.005, 0.995], axis=0)
     near = ((points >= 2 * low - high) & (points <= 2 * high - low) | (low == high)).all(axis=1)
     if not near.all():
@@ -58,11 +58,11 @@ def _leave_out_far_rows(ax: Axes, points: np.ndarray) -> None:
 
 
 def _tag_clusters(ax: Axes, points: np.ndarray, labels: np.ndarray, names: list[str]) -> None:
-    """The largest first, each on a central member, unless another tag is in the way."""
+    """Tag the clusters, largest first, each on a central member unless another tag is in the way."""
     ids, counts = np.unique(labels[labels >= 0], return_counts=True)
     if len(ids) > 2 * _MOST_TAGS:
         return
-    lift = 11 * (len(points) < 300)  # among few rows, a tag must not hide its own
+    lift = 11 if len(points) < 300 else 0  # among few rows, a tag must not hide its own
     spans, taken = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1), np.empty((0, 3))
     for cluster in ids[largest(counts, _MOST_TAGS)]:
         members = points[labels == cluster] / spans
@@ -80,7 +80,7 @@ def _tag_clusters(ax: Axes, points: np.ndarray, labels: np.ndarray, names: list[
 
 
 def ellipses(ax: Axes, cloud: Cloud, mixture: Any, ids: np.ndarray) -> None:
-    """Each component's Gaussian as the cloud's plane sees it, out to two standard deviations."""
+    """Draw each component's Gaussian as the cloud's plane sees it, out to two standard deviations."""
     angles = np.linspace(0, 2 * np.pi, 61)
     circle, outlines = np.column_stack([np.cos(angles), np.sin(angles)]), []
     shown = largest(mixture.weights_, _MOST_ELLIPSES)
@@ -112,7 +112,7 @@ def label_map(ax: Axes, found: LabelMap) -> None:
 
 
 def dendrogram(ax: Axes, tree: np.ndarray, labels: np.ndarray, names: Sequence[Any] | None) -> None:
-    """`labels` are the leaves' cluster ids. Of a large tree it draws the top, with each branch's size."""
+    """Draw a tree whose leaves have cluster ids, or the top of a large one with each branch's size."""
     from scipy.cluster import hierarchy
 
     n_leaves = len(tree) + 1

@@ -12,7 +12,7 @@ from dclust.metrics.contingency import Contingency
 from dclust.report.wording import class_name, measure
 
 _MOST_ROWS, _MOST_COLUMNS = 20, 12
-_MOST_CLASSES = 20
+_MOST_CLASSES, _MOST_TRAITS = 20, 3
 # In standard deviations from the mean of all rows.
 _NOTABLE, _DARKEST = 0.3, 2.5
 
@@ -38,12 +38,12 @@ def cluster_name(label: Any) -> str:
 
 
 def largest(values: np.ndarray, count: int) -> np.ndarray:
-    """Their places, largest first."""
+    """Return the places of the `count` largest values, largest first."""
     return np.argsort(-values, kind="stable")[:count]
 
 
 def _telling_features(weights: np.ndarray) -> np.ndarray:
-    """Each row's weightiest feature, then each one's second, and so on, in their own order."""
+    """Return the features to show, in order: each row's weightiest, then each one's second, and so on."""
     in_turn = np.argsort(-np.abs(weights), axis=1, kind="stable")[:, :_MOST_COLUMNS].T.ravel()
     return np.sort(list(dict.fromkeys(in_turn))[:_MOST_COLUMNS])
 
@@ -73,12 +73,12 @@ class Portraits:
     def scores(self) -> np.ndarray:
         return (self.centres - self.mean) / np.where(self.spread > 0, self.spread, 1)
 
-    def traits(self, place: int, count: int = 3) -> list[Trait]:
-        """The features in which one cluster is farthest from the usual."""
+    def traits(self, place: int) -> list[Trait]:
+        """Return the features in which one cluster is farthest from the usual."""
         scores = self.scores[place]
         notable = np.flatnonzero(np.abs(scores) >= _NOTABLE)
         traits = []
-        for feature in notable[largest(np.abs(scores[notable]), count)]:
+        for feature in notable[largest(np.abs(scores[notable]), _MOST_TRAITS)]:
             value, usual = (
                 measure(float(of[feature]), float(self.spread[feature]))
                 for of in (self.centres[place], self.mean)
@@ -87,7 +87,7 @@ class Portraits:
         return traits
 
     def table(self) -> Shaded:
-        """The largest clusters, in the features that set them apart."""
+        """Return a table of the largest clusters, in the features that set them apart."""
         places = largest(self.sizes, _MOST_ROWS)
         features = _telling_features(self.scores[places])
         values = np.vstack([self.centres[places], self.mean])[:, features]
@@ -101,7 +101,7 @@ class Portraits:
 
 
 def deviations_within(rows: np.ndarray, labels: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Of each feature in a sample. The labels are places in `centres`, or negative."""
+    """Return each feature's deviation about the centres. Labels are places in `centres`, or negative."""
     residuals = (rows - centres[labels])[labels >= 0]
     return np.sqrt(np.nansum(residuals**2, axis=0) / max(1, len(residuals)))
 
@@ -119,7 +119,7 @@ class Agreement:
 
     @classmethod
     def of(cls, table: Contingency, ids: np.ndarray) -> Self:
-        """`ids` are those of `table.clusters`."""
+        """Summarise a contingency table, whose clusters have these `ids`."""
         order = np.lexsort((-table.counts, table.cluster_codes))
         mains = order[np.searchsorted(table.cluster_codes[order], np.arange(len(ids)))]
         shown = np.sort(largest(table.class_sizes, _MOST_CLASSES))
@@ -133,7 +133,7 @@ class Agreement:
         return cls(ids, table.cluster_sizes, main, table.counts[mains], classes, counts)
 
     def table(self) -> Shaded:
-        """In the order that puts a good match on the diagonal."""
+        """Return a table of clusters by class, in the order that puts a good match on the diagonal."""
         places = largest(self.counts.sum(axis=1), _MOST_ROWS)
         places = places[np.argsort(self.counts[places].argmax(axis=1), kind="stable")]
         cells = [[f"{count:,}" if count else "" for count in row] for row in self.counts[places].tolist()]
@@ -142,7 +142,7 @@ class Agreement:
 
 
 def loadings_table(components: np.ndarray, names: Sequence[str] | None) -> Shaded:
-    """The first components, on the features that weigh most in them."""
+    """Return a table of the first components, on the features that weigh most in them."""
     components = components[:6]
     features = _telling_features(components)
     values = components[:, features].T

@@ -13,7 +13,7 @@ from dclust.report.colours import colours, css, shades
 
 
 class _Compiled(FileSystemBytecodeCache):
-    """Compiling takes ten times as long as rendering. A cache that is full or read-only stops no page."""
+    """A cache of the template, which takes ten times as long to compile as to render. It never fails."""
 
     def load_bytecode(self, bucket: Bucket) -> None:
         with suppress(OSError):

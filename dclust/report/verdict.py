@@ -76,7 +76,7 @@ def _scores(run: "Run", previous: "Run | None", estimates: Mapping[str, float]) 
     for name, value in run.metrics.items():
         details, before = run.metric_details.get(name, {}), previous.metrics.get(name) if previous else None
         notes = [f"± {details['standard_error']:.1g}, from a sample"] if details.get("sample_size") else []
-        notes += [f"was {score(before)}"] * (before is not None)
+        notes += [] if before is None else [f"was {score(before)}"]
         if value is not None:
             found.append(_metric_tile(name, value, score(value), "; ".join(notes)))
     if "silhouette" in estimates:
@@ -96,11 +96,12 @@ def _scores(run: "Run", previous: "Run | None", estimates: Mapping[str, float]) 
 
 
 def _change(run: "Run", previous: "Run | None") -> Tile | None:
-    """None for the first run."""
+    """Return the tile that tells what has changed since the last run, or None for the first run."""
     title, notes = "Since the last run", []
     if previous is not None:
         more = (run.n_valid_rows or 0) - (previous.n_valid_rows or 0)
-        notes += [f"{more:+,} rows"] * bool(more) + ["a changed job"] * (previous.job_hash != run.job_hash)
+        notes += [f"{more:+,} rows"] if more else []
+        notes += ["a changed job"] if previous.job_hash != run.job_hash else []
     if drift := run.drift:
         share, events = drift["changed_share"], _events(drift)
         tone = "good" if share < 0.05 and not events else "fair"
@@ -127,7 +128,7 @@ def _events(drift: Mapping[str, Any]) -> list[str]:
     events = []
     for kind in ("new", "retired"):
         if ids := drift[f"{kind}_clusters"]:
-            named = f"cluster{'s' * (len(ids) > 1)} {', '.join(map(str, ids))}"
+            named = f"cluster{'s' if len(ids) > 1 else ''} {', '.join(map(str, ids))}"
             events.append(
                 f"{kind.title()}: {named if len(ids) <= _MOST_NAMED else counted(len(ids), 'cluster')}."
             )

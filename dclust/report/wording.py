@@ -6,7 +6,7 @@ from typing import Any
 
 
 def printable(text: str) -> str:
-    """Names come from users' stores, and must not steer the terminal."""
+    """Escape control characters: names come from users' stores, and must not steer the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -23,7 +23,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def percent(share: float) -> str:
-    """Never 0% for some, nor 100% for nearly all."""
+    """Write a share as a percentage, but never 0% for some, nor 100% for nearly all."""
     if 0 < share < 0.001:
         return "<0.1%"
     if 0.999 < share < 1:
@@ -32,7 +32,7 @@ def percent(share: float) -> str:
 
 
 def measure(value: float, spread: float) -> str:
-    """With the digits that matter among values that differ by about `spread`."""
+    """Write a value with the digits that matter among values that differ by about `spread`."""
     if not (isfinite(value) and isfinite(spread) and spread > 0):
         return number(value)
     decimals = 1 - floor(log10(spread))
@@ -42,13 +42,13 @@ def measure(value: float, spread: float) -> str:
 
 
 def shortened(name: Any, most: int = 32) -> str:
-    """Without its middle, because names that begin alike differ at the end."""
+    """Cut the middle out of a long name, because names that begin alike differ at the end."""
     name = printable(" ".join(str(name).split()))
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
 
 
 def class_name(value: Any) -> str:
-    """Classes with missing values are read as floats."""
+    """Write a class as text. A whole number has no point, though gaps may have made it a float."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 

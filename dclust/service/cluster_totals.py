@@ -18,6 +18,8 @@ _KEPT_BITS = 12
 
 
 class Means(NamedTuple):
+    """The sums that give each cluster's mean."""
+
     sums: np.ndarray  # as `cluster_sums` gives them about zero; the first row is the noise's
 
     @classmethod
@@ -32,7 +34,7 @@ class Means(NamedTuple):
 
 @dataclass(frozen=True)
 class Histogram:
-    """Of numbers that are not negative."""
+    """Counts of numbers that are not negative, in bins of equal relative width."""
 
     bins: np.ndarray
     counts: np.ndarray
@@ -55,7 +57,7 @@ class Histogram:
 
 
 def _leading_bits(values: np.ndarray, n_of_mantissa: int) -> np.ndarray:
-    """Integers that sort as the values do, at any scale. Narrow ones sort faster."""
+    """Return integers that sort as the values do, at any scale. Narrow ones sort faster."""
     bits = np.abs(values).view(f"i{values.itemsize}")
     bits >>= np.finfo(values.dtype).nmant - n_of_mantissa
     return bits.astype(np.int32, copy=False)

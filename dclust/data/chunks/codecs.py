@@ -72,7 +72,7 @@ class Codec:
         return prod(self.shape) * self.dtype.itemsize
 
     def __call__(self, data: Any, out: np.ndarray | None = None) -> np.ndarray:
-        """Decodes into `out`, and returns that, if it is laid out as the chunk is stored."""
+        """Decode a chunk. If `out` is laid out as the chunk is stored, it is filled and returned."""
         for decoder in self._decoders:
             # Blosc trusts its header, and would decode whatever lies beyond a short buffer.
             if decoder.codec_id == "blosc" and int.from_bytes(data[12:16], "little") > len(data):
@@ -94,24 +94,21 @@ class Codec:
 
 
 def _decoded_size(codec: str, data: Any) -> int | None:
-    """As the header of a Blosc chunk or of a Zstandard frame (RFC 8878, 3.1.1.1) gives it."""
+    """Return the size in the header of a Blosc chunk or a Zstandard frame (RFC 8878, 3.1.1.1), if any."""
     header = bytes(data[:18])
     if codec == "blosc":
         return int.from_bytes(header[4:8], "little")
     if codec != "zstd" or not header.startswith(_ZSTD_MAGIC) or header[4] < 0x40:
         return None
-    length, has_window, dictionary_length = (
-        1 << (header[4] >> 6),
-        not header[4] & 0x20,
-        (0, 1, 2, 4)[header[4] & 3],
-    )
-    return int.from_bytes(header[5 + has_window + dictionary_length :][:length], "little") + 256 * (
-        length == 2
-    )
+    window_length = 0 if header[4] & 0x20 else 1
+    start, length = 5 + window_length + (0, 1, 2, 4)[header[4] & 3], 1 << (header[4] >> 6)
+    return int.from_bytes(header[start : start + length], "little") + (256 if length == 2 else 0)
 
 
 @dataclass(frozen=True)
 class Encoding:
+    """An array's shape and type, and how its chunks are stored."""
+
     shape: tuple[int, ...]
     dtype: np.dtype  # in native byte order; object for text of any length
     fill: Any
@@ -123,7 +120,7 @@ class Encoding:
 
     @classmethod
     def of(cls, document: dict[str, Any], name: str) -> Self:
-        """Raises `InputError` for an array that cannot be read, or not safely."""
+        """Parse an array's metadata. Raise `InputError` if it cannot be read, or not safely."""
         from numcodecs.errors import UnknownCodecError
 
         codecs = json.dumps([document.get(key) for key in ("codecs", "compressor", "filters")])
@@ -193,13 +190,13 @@ def _check_installed(codecs: Any) -> None:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Without warnings about what a store's writer chose. The filters are global, so threads take turns."""
+    """Silence warnings about what a store's writer chose. The filters are global, so threads take turns."""
     with _FILTERS, warnings.catch_warnings(action="ignore"):
         yield
 
 
 def _zarr_array(document: dict[str, Any], chunk: Any = None) -> Any:
-    """An array in memory with this metadata, and perhaps its first chunk."""
+    """Return an array in memory with this metadata, and perhaps its first chunk."""
     import zarr
     from zarr.buffer.cpu import Buffer
 

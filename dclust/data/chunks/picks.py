@@ -21,14 +21,14 @@ def as_index(pick: Pick) -> slice | np.ndarray:
 
 
 def touched(pick: Pick, step: int) -> list[int]:
-    """The numbers of the chunks that hold the positions, in order."""
+    """Return the numbers of the chunks that hold the positions, in order."""
     if isinstance(pick, range):
         return list(range(pick.start // step, -(-pick.stop // step))) if pick else []
     return np.unique(pick // step).tolist()
 
 
 def cuts(pick: Pick, step: int) -> dict[int, tuple[Any, Any]]:
-    """For each chunk that is touched, the positions within it and their places in the pick."""
+    """Return, for each chunk that is touched, the positions within it and their places in the pick."""
     found: dict[int, tuple[Any, Any]] = {}
     if isinstance(pick, range):
         for number in touched(pick, step):
@@ -48,7 +48,7 @@ def is_slices(indices: Sequence[Any]) -> bool:
 
 
 def outer(indices: Sequence[Any]) -> tuple[Any, ...]:
-    """An index that applies each slice or array to its own axis."""
+    """Return an index that applies each slice or array to its own axis."""
     if sum(type(index) is not slice for index in indices) < 2:
         return tuple(indices)
     return np.ix_(*(np.arange(i.start, i.stop) if isinstance(i, slice) else i for i in indices))

@@ -60,7 +60,7 @@ class StoredArray:
         return f"{self.path}/{self.encoding.metadata.encode_chunk_key(cell)}".lstrip("/")
 
     def watched(self, picks: Sequence[Pick], growing: Sequence[int], absence: Absence) -> Self:
-        """The array as it is now: later reads of these positions raise if they find it otherwise.
+        """Return the array as it is now: later reads of these positions raise if they find it otherwise.
 
         Rows may still be appended along the axes in `growing`.
         """
@@ -107,7 +107,7 @@ class StoredArray:
         return missing
 
     def fetch(self, numbers: Sequence[Sequence[int]]) -> Iterator[tuple[str, Cell, Any]]:
-        """The key, cell and bytes (None if absent) of the chunks with these numbers along each axis."""
+        """Yield the key, cell and bytes (None if absent) of the chunks with these numbers along each axis."""
         groups: list[dict[int, list[int]]] = [{} for _ in numbers]
         sizes = zip(self.encoding.object_shape, self.chunksize, strict=True)
         for group, along, (size, step) in zip(groups, numbers, sizes, strict=True):
@@ -130,7 +130,7 @@ class StoredArray:
             yield from chunks
 
     def has_absent_chunks(self, most_objects: int) -> bool:
-        """Looks inside shards too, but only the first few."""
+        """Return whether any object is absent, or any chunk in the first `most_objects` shards."""
         versions = Versions.listed(self, [range(size) for size in self.shape], ())
         if versions.first_absent() is not None:
             return True
@@ -155,7 +155,7 @@ class StoredArray:
             raise self._damaged(key, str(error)) from None
 
     def decode_for_later(self, key: str, cell: Cell, data: Any) -> np.ndarray:
-        """For a chunk of which the rest will be wanted. That read still fetches it, and so sees a change."""
+        """Decode a chunk, and cache it for the read of its rest, which still fetches it to see a change."""
         values = self.decode(key, data)
         # What was not compressed costs nothing to decode again, and would hold on to a whole shard.
         if self.versions and not np.may_share_memory(values, np.frombuffer(data, np.uint8)):

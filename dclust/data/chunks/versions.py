@@ -67,7 +67,7 @@ class Versions:
         return mask
 
     def digests_of(self, array: "StoredArray", cell: "Cell") -> "dict[Cell, int]":
-        """Reads one object, and so verifies it."""
+        """Read one object, which verifies it, and return the digests of its chunks."""
         sizes = zip(self.chunks, array.chunksize, array.encoding.object_shape, cell, strict=True)
         wanted = [along[along * step // size == number].tolist() for along, step, size, number in sizes]
         found = array.fetch(wanted)
@@ -103,7 +103,7 @@ class Versions:
 
 
 def _digest(array: "StoredArray", key: str, chunk: "Cell", data: Any, verified: bool = False) -> int:
-    """Of the part of a chunk that lay within the array when it was opened."""
+    """Return a checksum of the part of a chunk that lay within the array when it was opened."""
     from numcodecs import CRC32C
 
     extent = [size - at * step for size, at, step in zip(array.shape, chunk, array.chunksize, strict=True)]

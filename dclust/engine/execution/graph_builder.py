@@ -27,6 +27,7 @@ KEY_MARK = "dclust_"
 
 
 def client_for(blocks: Blocks) -> Any:
+    """Return the client on whose cluster passes over the blocks run, or None if they run here."""
     if blocks.in_memory:
         return None
     return blocks.kept.client if blocks.kept.spans else active_client()
@@ -38,6 +39,7 @@ class Builder:
     def __init__(self, blocks: Blocks, lazy: bool = False) -> None:
         self.blocks, self.lazy = blocks, lazy
         self.client = client_for(blocks)
+        self._observer = Observer() if blocks.in_memory else current().observer
         self.graph: Graph = {}
         self._lazy_inputs: set[Aligned] = set()
         # Fresh keys, or a cluster would serve last night's blocks.
@@ -48,13 +50,13 @@ class Builder:
         return max(1, sum(worker_threads(self.client).values())) if self.client else local_threads()
 
     def add(self, name: str, function: Callable[..., Any], *arguments: Any, reads: bool = False) -> TaskRef:
-        """A task that `reads` goes to whichever worker is free, not to the one that has its arguments."""
+        """Add a task. One that `reads` goes to any free worker, not to the one that has its arguments."""
         key = (f"{name}-{self._token}", len(self.graph))
         self.graph[key] = new_task(key, on_release, this_release(), function, *arguments, reads=reads)
         return TaskRef(key)
 
     def share(self, value: Any, n_tasks: int = 1) -> Any:
-        """An argument that many tasks take."""
+        """Return a node for an argument that many tasks take: within each task if small, else on its own."""
         if self.client is None or n_tasks * _pickled_bytes(value) < _COPIED_BYTES:
             return DataNode(None, value)
         return self.add("model", identity, DataNode(None, value))
@@ -75,7 +77,7 @@ class Builder:
     def visit(
         self, name: str, consume: Callable[..., Any], chosen: Sequence[Span], *given: Any
     ) -> list[TaskRef]:
-        """One task per span, which hands the `given` nodes and then its prepared blocks to `consume`."""
+        """Add a task per span, which hands the `given` nodes and then its prepared blocks to `consume`."""
         blocks, kept = self.blocks, self.blocks.kept
         first = kept.depth if all(span in kept.spans for span in chosen) else 0
         functions = [self._function(stage, len(chosen)) for stage in blocks.stages[first:]]
@@ -104,6 +106,7 @@ class Builder:
         return parts[0][1]
 
     def finished(self, wanted: Sequence[TaskRef]) -> tuple[Graph, list[Any]]:
+        """Return the graph, with what it needs of any Dask input, and the keys of the wanted tasks."""
         keys = [task.key for task in wanted]
         if not self._lazy_inputs:
             return self.graph, keys
@@ -116,12 +119,8 @@ class Builder:
     def compute(self, wanted: Sequence[TaskRef]) -> list[Any]:
         return compute(*self.finished(wanted), self.client, self._observer)
 
-    @property
-    def _observer(self) -> Observer:
-        return Observer() if self.blocks.in_memory else current().observer
-
     def _function(self, stage: Stage, n_tasks: int) -> Any:
-        """A reader carries the listing of its store, so a large one is sent once for the whole fit."""
+        """Return a node for a stage's function. A large one, such as a reader, is sent once for the fit."""
         if self.client is None or self.lazy:
             return self.share(stage.function, n_tasks)
         if (node := held().get((self.client, stage))) is None:
@@ -134,7 +133,7 @@ class Builder:
         return node
 
     def _with_held(self, graph: Graph, keys: list[Any], lasting: set[Any]) -> Graph:
-        """The graph with these nodes' results in their place, as far as it needs them."""
+        """Return what the keys need of a graph, with the results of the `lasting` nodes in their place."""
         known = held().setdefault(self.client, {})
         needed = cull(graph := graph | {key: known[key] for key in lasting & known.keys()}, keys)[0]
         if new := list((lasting & needed.keys()) - known.keys()):

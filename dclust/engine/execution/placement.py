@@ -30,7 +30,7 @@ class _Shares(dict[Span, Any]):
 
 
 def start_shares(builder: Builder, spans: list[Span], tasks: list[TaskRef]) -> dict[Span, Any]:
-    """A future of each span's task. Unless they follow their inputs, they are dealt out by size.
+    """Start the spans' tasks, dealt out by size unless they follow their inputs, and return futures.
 
     Left to the scheduler, a worker that is busy for a moment would get none, and another twice its share.
     """
@@ -79,7 +79,7 @@ def _dealt_out(spans: list[Span], workers: set[str]) -> list[str]:
 
 
 def _evening_moves(holders: dict[Span, str], workers: set[str]) -> dict[Span, str]:
-    """New places for some spans, so that the workers' shares come closer."""
+    """Return new places for some spans, so that the workers' shares come closer."""
     loads, moves = dict.fromkeys([*workers, *holders.values()], 0), {}
     for span, holder in holders.items():
         loads[holder] += span.size
@@ -94,7 +94,7 @@ def _evening_moves(holders: dict[Span, str], workers: set[str]) -> dict[Span, st
 
 
 def _start_on(graph: Graph, keys: list[Any], places: list[str], client: Any) -> list[Any]:
-    """Futures for keys that each run on a given worker, as long as it is there."""
+    """Start each key on a given worker, for as long as that is there, and return futures."""
     from dclust.engine.execution.unpinning import Unpinning
 
     ask(client, partial(client.register_plugin, Unpinning(KEY_MARK)))

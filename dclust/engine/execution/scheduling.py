@@ -16,6 +16,7 @@ Graph = dict[Any, Any]
 
 
 def compute(graph: Graph, keys: list[Any], client: "Client | None", observer: Observer) -> list[Any]:
+    """Return the results of some keys of a graph, from a cluster or else from this process's threads."""
     if client is None:
         return _compute_here(graph, keys, observer)
     futures = start(graph, keys, client)
@@ -28,7 +29,7 @@ def compute(graph: Graph, keys: list[Any], client: "Client | None", observer: Ob
 
 
 def start(graph: Graph, keys: list[Any], client: "Client", **placing: Any) -> list[Any]:
-    """Futures for some keys of a graph."""
+    """Send a graph to a cluster, and return futures for some of its keys."""
     with warnings.catch_warnings():
         # A large model travels in the graph on purpose: scattered data dies with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")

@@ -17,6 +17,7 @@ _to_release: ContextVar[WeakSet[Any]] = ContextVar("dclust_to_release")
 
 @contextmanager
 def holding() -> Iterator[None]:
+    """Let the passes inside share values through `held`."""
     found: dict[Any, Any] = {}
     token = _held.set(found)
     try:
@@ -27,7 +28,7 @@ def holding() -> Iterator[None]:
 
 
 def held() -> dict[Any, Any]:
-    """Values, or futures of them. Outside a fit they are dropped at once."""
+    """Return the fit's shared values, or futures of them. Outside a fit they are dropped at once."""
     return _held.get({})
 
 
@@ -53,12 +54,12 @@ def released_later(futures: list[Any]) -> list[Any]:
 
 
 def literal_keys(graph: Mapping[Any, Any]) -> set[Any]:
-    """The data that a graph carries, as that of `dask.array.from_array` does."""
+    """Return the keys of the data that a graph carries, as that of `dask.array.from_array` does."""
     return {key for key, node in graph.items() if isinstance(node, DataNode)}
 
 
 def common_keys(graph: Mapping[Any, Any], probes: list[Any]) -> set[Any]:
-    """The results that all these blocks take, such as the mean in `x - x.mean()`.
+    """Return the keys of results that all these blocks take, such as the mean in `x - x.mean()`.
 
     A pass has them in memory from its first block to its last anyway.
     """

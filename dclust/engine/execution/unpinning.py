@@ -6,7 +6,10 @@ from distributed import SchedulerPlugin
 
 
 class Unpinning(SchedulerPlugin):
-    """Dask honours `allow_other_workers` only while some worker runs. Otherwise the task waits for ever."""
+    """Lifts our tasks' preference for a worker when none of them can run.
+
+    Dask honours `allow_other_workers` only while some worker runs. Otherwise the task waits for ever.
+    """
 
     name = "dclust-unpinning"
     idempotent = True

@@ -11,13 +11,13 @@ _SMALL_BYTES = 2**26
 
 
 def inline_block(blocks: Blocks) -> Block | None:
-    """The only block, when there is no cluster and nothing for Dask to compute."""
+    """Return the only block, prepared here, or None if there are more or it takes a graph."""
     loaders = local_loaders(blocks) if blocks.layout.n_blocks == 1 else None
     return None if loaders is None else next(loaders[0])
 
 
 def local_loaders(blocks: Blocks) -> list[Iterator[Block]] | None:
-    """`next` of each prepares one block here. None if that takes a cluster or a Dask array's graph."""
+    """Return an iterator for each block, whose `next` prepares it here, or None if that takes a graph."""
     n_blocks, kept = blocks.layout.n_blocks, blocks.kept
     stages = blocks.stages[kept.depth :]
     if client_for(blocks) is not None or kept.n_blocks not in (0, n_blocks):

@@ -9,7 +9,7 @@ _PART = r"(\d+(?:\.\d+)?)\s*(d|h|m|s)(?:ays?|ours?|in(?:utes?)?|ec(?:onds?)?)?\s
 
 
 def parse_duration(written: str | float) -> float:
-    """Seconds, from a number of them or from text such as "90s", "26h" or "1h30m"."""
+    """Return seconds, from a number of them or from text such as "90s", "26h" or "1h30m"."""
     text = str(written).strip().replace("D", "d")
     if re.fullmatch(r"\d+(\.\d+)?", text):
         return float(text)

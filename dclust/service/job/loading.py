@@ -33,7 +33,10 @@ _HINTS = {
 
 
 def load_job(source: JobSource, settings: Sequence[str] = ()) -> Job:
-    """`settings` are KEY=VALUE. Paths in a file are relative to it, others to the working directory."""
+    """Return a checked job, changed by `settings` of the form KEY=VALUE.
+
+    Paths in a file are relative to it, and others to the working directory.
+    """
     if isinstance(source, Job):
         source = source.as_data()
     if not isinstance(source, Mapping) and is_url(source):

@@ -16,11 +16,11 @@ _FOR_COMPARING = ["silhouette", "calinski_harabasz", "davies_bouldin"]
 
 
 def metric_names(job: Job, has_truth: bool, clusters: bool) -> list[str]:
-    """Those asked for, or the defaults, and those that `require` tests."""
+    """Return the job's metrics: those asked for, or the defaults, and those that `require` tests."""
     names = job.evaluate.metrics
-    if names is None:
-        names = (_WITH_TRUTH * has_truth + _FOR_COMPARING * bool(job.compare)) * clusters
-    names = list(dict.fromkeys([*names, *(name for name in job.evaluate.require if name in METRICS)]))
+    if names is None and clusters:
+        names = [*(_WITH_TRUTH if has_truth else ()), *(_FOR_COMPARING if job.compare else ())]
+    names = list(dict.fromkeys([*(names or ()), *(name for name in job.evaluate.require if name in METRICS)]))
     for name in names:
         if name not in METRICS:
             raise InputError(f"evaluate.metrics: {unknown('metric', name, METRICS)}")

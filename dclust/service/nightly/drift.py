@@ -10,7 +10,7 @@ from dclust.service.store.model import Model, Profile
 
 
 def drift(model: Model, previous: Model, matching: Matching) -> dict[str, Any]:
-    """For run.json. Only clusters that have rows are listed."""
+    """Return run.json's account of the drift. Only clusters that have rows are listed."""
     now, before = profile_of(model), profile_of(previous)
     places = feature_places(previous, model)
     news = np.flatnonzero((matching.earlier >= 0) & (now.sizes > 0))
@@ -48,7 +48,7 @@ def drift(model: Model, previous: Model, matching: Matching) -> dict[str, Any]:
 
 
 def _relative_shifts(previous: Model, before: Profile, olds: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """In the previous model's space, as a multiple of the rows' mean distance from their centres."""
+    """Return the centres' moves in the previous model's space, in rows' mean distances from a centre."""
     points = [previous.prepared_points(some) for some in (centres, before.centres[olds])]
     scale = before.sizes @ before.mean_distances / before.sizes.sum()
     if previous.metric == "cosine":

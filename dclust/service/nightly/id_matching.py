@@ -47,8 +47,6 @@ def match_clusters(overlap: Overlap, previous: Model, order: np.ndarray | None) 
 
     old_sizes = profile_of(previous).sizes
     n_new, n_old = len(overlap.inputs.values), len(old_sizes)
-    if overlap.every is None:
-        return Matching(np.full(n_new, -1), 1.0)
     olds, news, counts = _cells(overlap.every)
     if not n_new:
         return Matching(np.arange(0), float(counts[olds >= 0].sum() / counts.sum()))
@@ -79,7 +77,7 @@ def match_clusters(overlap: Overlap, previous: Model, order: np.ndarray | None) 
 
 
 def _closeness(old: np.ndarray, moves: np.ndarray) -> np.ndarray:
-    """1 for an old cluster's nearest candidate in the input's units, and less for the others.
+    """Return 1 for an old cluster's nearest candidate in the input's units, and less for the others.
 
     The old transforms may have dropped the very direction in which a new group differs.
     """

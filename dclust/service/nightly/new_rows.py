@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from dclust.data.chunks.picks import as_index
 from dclust.data.table.table import Table
 from dclust.data.table.unwritten_rows import can_be_unwritten, with_new_rows
 from dclust.engine.block import MISSING
-from dclust.service.nightly.shared_rows import as_index, on_row_dims, shared_places
+from dclust.service.nightly.shared_rows import on_row_dims, shared_places
 from dclust.service.store.record import Run
 from dclust.service.store.result_reader import result_at
 
 
 def count_new_rows(run: Run, earlier: Run | None, row_dims: tuple[str, ...]) -> int:
-    """Rows are matched by coordinate along a dimension that has one, and otherwise by position."""
+    """Count the valid rows that the earlier run lacked, matched by coordinate or else by position."""
     n_valid = run.n_valid_rows or 0
     if earlier is None:
         return n_valid
@@ -60,7 +61,7 @@ def _index(table: Table, dim: str) -> Any:
 
 
 def _slides(table: Table, dim: str) -> bool:
-    """Whether the table is a window on the end of a dimension, in which positions do not tell rows apart."""
+    """Return whether the table is a window on a dimension's end, in which positions tell no rows apart."""
     fields = [field for field in table.reader.features if dim in field.axes] if table.reader else []
     return any(f.pick(dim)[0] > 0 and f.pick(dim)[-1] + 1 == f.array.shape[f.axes.index(dim)] for f in fields)
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dclust.data.chunks.picks import Pick, as_index, as_pick
 from dclust.data.storage.locations import explained, join, zarr_store
 from dclust.data.storage.retries import retrying
 from dclust.data.table.table import Table
@@ -16,15 +17,13 @@ from dclust.engine.block import MISSING, Block
 from dclust.service.store.result_reader import result_at
 from dclust.service.store.run_store import RESULT
 
-Places = range | np.ndarray  # rising, on the side of the later run
 
-
-def shared_places(ours: Any, theirs: Any, n_ours: int, n_theirs: int) -> tuple[Places, Places]:
+def shared_places(ours: Any, theirs: Any, n_ours: int, n_theirs: int) -> tuple[Pick, Pick]:
     """Return where the shared rows lie along a dimension in each run, given its pandas indexes or None."""
     if ours is None or theirs is None or not (ours.is_unique and theirs.is_unique):
         return (range(min(n_ours, n_theirs)),) * 2
     places = theirs.get_indexer(ours)
-    return _compact(np.flatnonzero(places >= 0)), _compact(places[places >= 0])
+    return as_pick(np.flatnonzero(places >= 0)), as_pick(places[places >= 0])
 
 
 def on_row_dims(values: Any, row_dims: tuple[str, ...]) -> Any:
@@ -39,7 +38,7 @@ class StoredLabels:
     """A function from one of a table's blocks to its rows' earlier labels, which it reads where it runs."""
 
     location: str
-    places: list[tuple[Places, Places]]  # along each row dimension
+    places: list[tuple[Pick, Pick]]  # along each row dimension; the later run's rise
     ids: np.ndarray  # of the earlier clusters, in the order of their labels
 
     @classmethod
@@ -81,18 +80,9 @@ class StoredLabels:
             ]
 
 
-def as_index(places: Places) -> slice | np.ndarray:
-    return slice(places.start, places.stop) if isinstance(places, range) else places
-
-
-def _within(cut: slice, places: tuple[Places, Places]) -> tuple[np.ndarray, Places]:
+def _within(cut: slice, places: tuple[Pick, Pick]) -> tuple[np.ndarray, Pick]:
     """Return the shared rows in a cut: their places within it, and in the earlier run."""
     ours, theirs = places
     start = cut.start or 0
     found = slice(bisect_left(ours, start), bisect_left(ours, cut.stop))
     return np.r_[as_index(ours[found])] - start, theirs[found]
-
-
-def _compact(positions: np.ndarray) -> Places:
-    is_run = len(positions) and (np.diff(positions) == 1).all()
-    return range(positions[0], positions[-1] + 1) if is_run else positions

@@ -60,16 +60,18 @@ def budget_of(
     n_blocks = raw.layout.n_blocks
     with using(reserve=reserve):
         holds_raw = transforms and fits_whole(raw, available)
-        taken = Kept(n_bytes=holds_raw * n_blocks * kept_block_bytes(raw))
+        n_raw_kept = n_blocks if holds_raw else 0
+        taken = Kept(n_bytes=n_raw_kept * kept_block_bytes(raw))
         n_kept = blocks_that_fit(replace(prepared, kept=taken), available) if iterates else 0
     if holds_raw and n_kept < n_blocks:
         n_kept = 0
-    kept_bytes = holds_raw * n_blocks * raw.block_bytes + n_kept * _cached_block_bytes(prepared)
+    kept_bytes = n_raw_kept * raw.block_bytes + n_kept * _cached_block_bytes(prepared)
     share = 1.0 if holds_raw else n_kept / n_blocks
 
     busy = min(available.n_threads, n_blocks)
     working = max(_working_bytes(busy * task_bytes(stage.cost), stage.cost) for stage in stages)
-    peak_bytes = (available.n_processes + on_cluster) * _USUAL_PROCESS_BYTES + kept_bytes + working
+    n_drivers = 1 if on_cluster else 0
+    peak_bytes = (available.n_processes + n_drivers) * _USUAL_PROCESS_BYTES + kept_bytes + working
     n_raw = sum(stage.cost.passes for stage in stages if stage.reads_input and transforms)
     passes = sum(stage.cost.passes for stage in stages)
     reads = 1.0 if holds_raw else n_raw + share + (1 - share) * (passes - n_raw)
@@ -77,14 +79,14 @@ def budget_of(
 
 
 def _cached_block_bytes(blocks: Blocks) -> int:
-    """On wide rows, a block's cache lies between next to nothing and its allowance."""
+    """Estimate a kept block's bytes. On wide rows its cache lies between nothing and its allowance."""
     if blocks.n_features < WIDE_CACHE_FEATURES:
         return blocks.block_bytes + blocks.layout.block_rows * CACHE_ROW_BYTES
     return (blocks.block_bytes + kept_block_bytes(blocks)) // 2
 
 
 def _working_bytes(tasks_bytes: int, cost: Cost) -> int:
-    """Samples are gathered while tasks run, but copied and searched only between passes."""
+    """Return a stage's peak bytes. Samples are gathered while tasks run, but searched between passes."""
     return max(tasks_bytes + cost.driver_bytes // 2, cost.driver_bytes + cost.whole_bytes)
 
 

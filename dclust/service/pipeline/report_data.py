@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.utils import get_tags
 
 from dclust.data.output.result_writer import NO_EXEMPLAR
 from dclust.data.table.table import Table
@@ -29,12 +30,12 @@ _MOST_PICTURES, _PICTURE_SIDE = 16, 64
 
 
 def report_collectors(state: State) -> dict[str, Any]:
-    """The summaries that the stage that writes collects for the report, by name."""
+    """Return the collectors that the stage that writes runs for the report, by name."""
     if not state.job.output.report:
         return {}
     table = state.table
     columns = ["rows", "labels", "distance", "truth", *state.rival_columns]
-    columns += ["positions"] * (table.shape[0] <= 100 * _FEW_ROWS)
+    columns += ["positions"] if table.shape[0] <= 100 * _FEW_ROWS else []
     collectors: dict[str, Any] = {
         "sample": partial(sample_of, sample_size(state.prepared.row_bytes), columns)
     }
@@ -66,7 +67,7 @@ def sketch_of(state: State) -> Sketch:
     known = known and replace(known, classes=_classes(table, known.classes))
     silhouette = state.scores[0].silhouette if state.scores else None
     profile = silhouette.profile if silhouette else []
-    is_pairwise = model.steps[-1].__sklearn_tags__().input_tags.pairwise
+    is_pairwise = get_tags(model.steps[-1]).input_tags.pairwise
     n_clusters = int(np.count_nonzero(collected["totals"].sizes))
     return Sketch(
         cloud=replace(cloud, labels=id_of[sample["labels"]]),
@@ -85,7 +86,7 @@ def sketch_of(state: State) -> Sketch:
 
 
 def _axis_names(table: Table, model: Model, n_features: int) -> list[str] | None:
-    """None where the rows must be projected."""
+    """Return names for the scatter plot's axes, or None where the rows must be projected."""
     uses = [use_of(step) for step in model.transformers]
     last = next((use for use in reversed(uses) if use in ("pca", "tsne")), None)
     if n_features > 2 and last != "tsne":
@@ -96,7 +97,7 @@ def _axis_names(table: Table, model: Model, n_features: int) -> list[str] | None
 
 
 def _classes(table: Table, truth: np.ndarray) -> np.ndarray:
-    """The metrics read stored categories as their codes, but people know them by name."""
+    """Return known labels by their names. The metrics read stored categories as codes."""
     field = table.reader and table.reader.columns["truth"]
     if not field or field.categories is None or not field.is_stored:
         return truth
@@ -143,7 +144,7 @@ def _pictures(table: Table, portraits: Portraits) -> dict[int, np.ndarray]:
 
 
 def _exemplars(table: Table, model: Model, positions: np.ndarray) -> dict[int, list[str]]:
-    """The nearest few, by id or else by position."""
+    """Name the few rows nearest to each centre, by id or else by position."""
     grid, positions = table.grid, positions[:, :3]
     if grid.ids:
         names = grid.ids_at(np.maximum(positions, 0)).tolist()

@@ -25,7 +25,10 @@ _EARLIER_RUNS = 13
 
 
 class Material(NamedTuple):
-    """It holds no blocks. Importing Matplotlib leaves its callers' frames, and all they hold, as garbage."""
+    """What the page is drawn from.
+
+    It holds no blocks: importing Matplotlib leaves its callers' frames, and all they hold, as garbage.
+    """
 
     model: Model
     sketch: Sketch
@@ -44,7 +47,7 @@ def prepare_report(state: State) -> Material | None:
 
 
 def draw_report(material: Material, monitor: Monitor) -> None:
-    """Once the run has its status."""
+    """Draw and store the page, once the run has its status."""
     with _harmless(monitor):
         monitor.attempt.write(REPORT, _drawn(monitor.output, monitor.run, *material))
         monitor.run.report = REPORT
@@ -52,7 +55,7 @@ def draw_report(material: Material, monitor: Monitor) -> None:
 
 @contextmanager
 def _harmless(monitor: Monitor) -> Iterator[None]:
-    """Nothing that goes wrong with the report makes the result any less good."""
+    """Turn any error inside into a warning: a fault in the report makes the result no less good."""
     try:
         yield
     except Exception as error:

@@ -41,7 +41,7 @@ def _wait_for_worker(client: "Client", wait_seconds: float) -> None:
 
 
 def _require_same(client: "Client", name: str, attribute: str, wait_seconds: float) -> None:
-    """Asks for the version that is loaded, with a function that needs no dclust at the other end."""
+    """Refuse a scheduler or worker that has loaded another version. The question needs no dclust there."""
 
     async def question() -> dict[str, Any]:
         workers = await client.run(resolve_name, attribute, on_error="return")

@@ -45,7 +45,7 @@ def _parse_memory(limit: str | int | None, n_processes: int = 1) -> int | None:
 
 
 def _worker_share(n_workers: int, memory_limit: str | int | None) -> tuple[int, int]:
-    """The threads and the bytes of each local worker. This process, with the scheduler, has a share too."""
+    """Return each local worker's threads and bytes. This process, with the scheduler, has a share too."""
     total = _parse_memory(memory_limit, n_workers + 1) or psutil.virtual_memory().available
     total = min(total, allowed_memory())
     driver_bytes = max(_LEAST_BYTES, min(2 * PROCESS_BYTES, total // (n_workers + 1)))
@@ -56,7 +56,7 @@ def _worker_share(n_workers: int, memory_limit: str | int | None) -> tuple[int, 
 def computing(
     client: "Client | str | None", workers: int | None, memory_limit: str | int | None, wait: float
 ) -> Iterator[None]:
-    """Where the passes inside run."""
+    """Run the passes inside on new local workers, on a given cluster, or else on this process's threads."""
     with ExitStack() as stack:
         if workers is not None:
             if not (isinstance(workers, Integral) and 1 <= workers <= MAX_WORKERS):
@@ -81,7 +81,7 @@ def computing(
 
 @contextmanager
 def local_cluster(n_workers: int, memory_limit: str | int | None) -> "Iterator[Client]":
-    """Other users of the machine can reach loopback too, so it has TLS and no HTTP routes."""
+    """Start workers on loopback, with TLS and no HTTP routes, since other users can reach that too."""
     from distributed import Client, LocalCluster, scheduler, worker
 
     threads, n_bytes = _worker_share(n_workers, memory_limit)
@@ -114,7 +114,7 @@ def local_cluster(n_workers: int, memory_limit: str | int | None) -> "Iterator[C
 
 
 def _wanted(extensions: dict[str, Any]) -> dict[str, Any]:
-    """Spans keep the timings of every pass for ever."""
+    """Return Dask's extensions, with our work stealing, and without spans, which keep timings for ever."""
     from dclust.service.workers.stealing import SparingKeptBlocks
 
     wanted = {name: extension for name, extension in extensions.items() if name != "spans"}
@@ -123,7 +123,7 @@ def _wanted(extensions: dict[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def _connected(address: str, wait_seconds: float) -> "Iterator[Client]":
-    """TLS comes from Dask's own settings, under `distributed.comm.tls`."""
+    """Connect to a scheduler. TLS comes from Dask's own settings, under `distributed.comm.tls`."""
     from distributed import Client
 
     try:
