@@ -23,7 +23,7 @@ _BELOW, _ABOVE = np.array([96, 156, 219]) / 255, np.array([240, 140, 84]) / 255
 
 
 def colours(ids: Any) -> np.ndarray:
-    """Return the colours that the report and the figures give to clusters.
+    """Return RGBA for each cluster id. Noise is grey, and a row with missing values is transparent.
 
     Parameters
     ----------
@@ -52,18 +52,18 @@ def colours(ids: Any) -> np.ndarray:
 
 
 def ids_of(labels: Any) -> np.ndarray:
-    """Whole numbers are cluster ids as they stand. Other labels are numbered in order."""
+    """Return labels as cluster ids: whole numbers as they stand, and others numbered in order."""
     labels = np.asarray(labels)
     return labels.astype(np.int64) if are_ids(labels) else np.unique(labels, return_inverse=True)[1]
 
 
 def are_ids(labels: np.ndarray) -> bool:
-    """Labels that xarray has masked are floats."""
+    """Return whether labels are whole numbers. They may be floats, as where xarray has masked them."""
     return labels.dtype.kind in "iu" or (labels.dtype.kind == "f" and bool((labels % 1 == 0).all()))
 
 
 def shades(values: np.ndarray) -> np.ndarray:
-    """RGB from blue at -1 through white to orange at 1, all light enough to write on."""
+    """Return RGB from blue at -1 through white to orange at 1, all light enough to write on."""
     values = np.clip(np.nan_to_num(values), -1, 1)[..., None]
     return 1 - np.abs(values) * (1 - np.where(values < 0, _BELOW, _ABOVE))
 

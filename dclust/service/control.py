@@ -126,7 +126,7 @@ def wait(output: Location, run_id: str | None = None, timeout: str | float | Non
 
 
 def watch(output: Location, run_id: str | None = None, timeout: str | float | None = None) -> Iterator[Run]:
-    """The run as it stands, at intervals, until it has ended."""
+    """Yield the run as it stands, at intervals, until it has ended."""
     deadline = time.monotonic() + (float("inf") if timeout is None else parse_duration(timeout))
     run = status(output, run_id)
     while not run.is_over:
@@ -212,7 +212,7 @@ def logs(output: Location, run_id: str | None = None) -> str:
 
 
 def alarm(output: Location, max_age: str | float) -> str | None:
-    """Why the last good run cannot be relied on: it is too old, or has lost files. None if it can."""
+    """Return why the last good run cannot be relied on, if it is too old or has lost files."""
     place, limit = RunStore.at(output), parse_duration(max_age)
     if (run_id := place.latest_id()) is None:
         return "No run has succeeded yet, or `latest` was removed."
@@ -225,7 +225,7 @@ def alarm(output: Location, max_age: str | float) -> str | None:
 
 
 def _as_it_is(output: RunStore, run: Run, history: History | None) -> Run:
-    """A record that was just read, corrected for a driver that is gone. The correction is stored too."""
+    """Correct a record that was just read for a driver that is gone, and store the correction."""
     is_unpublished = awaits_publishing(output, run, history)
     if run.is_over and not is_unpublished:
         return run
@@ -250,7 +250,7 @@ def _is_driven(output: RunStore, run: Run) -> bool:
 
 
 def _patience(run: Run) -> float:
-    """How long a run may go without a driver, in seconds."""
+    """Return the seconds for which a run may go without a driver."""
     if run.status == "queued" and run.handed_over:
         return QUEUE_SECONDS
     return RESTART_SECONDS if run.submission else -float("inf")

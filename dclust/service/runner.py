@@ -128,7 +128,7 @@ def run(
 def planned(
     job: Job, deadline: Deadline, cluster: AbstractContextManager[None], table: Table | None = None
 ) -> Iterator[Plan]:
-    """The plan, inside the place where it is to run."""
+    """Enter the place where a job is to run, and yield its plan. A refusal is recorded in the output."""
     with ExitStack() as stack:
         try:
             plan_steps(job)  # a misspelt step need not wait for a cluster
@@ -162,10 +162,9 @@ def conduct(plan: Plan, attempt: Attempt, display: Display, check_workers: bool)
             material = _work(plan, monitor)
         _complete(material, monitor)
     except BaseException as error:
-        if (cause := _recognised(error)) is not error:
-            _record_failure(cause, monitor)
+        _record_failure(cause := _recognised(error), monitor)
+        if cause is not error:
             raise cause from error
-        _record_failure(error, monitor)
         raise
     _publish(job, monitor)
 
@@ -223,7 +222,7 @@ def _publish(job: Job, monitor: Monitor) -> None:
 
 
 def _recognised(error: BaseException) -> BaseException:
-    """Dask's errors in our terms. It tells of a lost scheduler in several ways."""
+    """Return an error of Dask's as one of ours. It tells of a lost scheduler in several ways."""
     client = active_client()
     if (
         client

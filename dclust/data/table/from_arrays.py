@@ -9,6 +9,7 @@ import numpy as np
 from dask import is_dask_collection
 
 from dclust.data.catalogue.cf_decoding import working_dtype
+from dclust.data.catalogue.xarray_objects import is_loaded
 from dclust.data.table.foreign_objects import is_array_like, require_array_like
 from dclust.data.table.table import Table
 from dclust.data.table.usable_features import usable_table
@@ -36,7 +37,7 @@ def is_in_memory(X: Any) -> bool:
 def _needs_opening(X: Any) -> bool:
     library = type(X).__module__.partition(".")[0]
     if library == "xarray":
-        if not hasattr(X, "variable") or X.ndim > 2 or X.chunks is not None or not X.variable._in_memory:
+        if not hasattr(X, "variable") or X.ndim > 2 or X.chunks is not None or not is_loaded(X.variable):
             return True
         return X.ndim == 2 and X.dims[1] in X.coords  # scikit-learn would not see these feature names
     return library == "zarr" or isinstance(X, str | PathLike)
@@ -105,10 +106,11 @@ def _checked_dask_array(X: Any) -> Any:
             f"X has shape {X.shape}, but must be rows by features, with at least one of each. "
             "dclust.open_table(X, features=...) takes more dimensions."
         )
-    if X.dtype.kind not in "biuf" or not issubclass(type(X._meta), np.ndarray):
-        raise InputError(
-            f"X must be dense and hold real numbers; found {type(X._meta).__name__} of {X.dtype}."
-        )
+    from dask.array.utils import meta_from_array
+
+    chunk_type = type(meta_from_array(X))
+    if X.dtype.kind not in "biuf" or not issubclass(chunk_type, np.ndarray):
+        raise InputError(f"X must be dense and hold real numbers; found {chunk_type.__name__} of {X.dtype}.")
     return X
 
 

@@ -24,7 +24,7 @@ def _some_time(written: Any) -> Any:
 
 
 class Step(Section):
-    """Every key but `use` is a parameter of the class that it names."""
+    """A `[[step]]` table. Every key but `use` is a parameter of the class that it names."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -36,7 +36,7 @@ class Step(Section):
 
 
 class SizeRange(Section):
-    """In place of a number of clusters: fit each from `min` to `max`, and choose."""
+    """A range in place of a number of clusters: fit each from `min` to `max`, and choose."""
 
     min: Annotated[StrictInt, Field(ge=1)] = 2
     max: Annotated[StrictInt, Field(ge=1)]
@@ -108,7 +108,7 @@ class Job(Section):
         return self.model_dump(mode="json")
 
     def digest(self) -> str:
-        """Of all that can change the result."""
+        """Return a hash of all that can change the result."""
         data = self.as_data() | {"timeout": None, "nightly": self.nightly is not None}
         return digest_of(data)
 

@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Deadline:
+    """When a job started, and how long it may take."""
+
     started: datetime
     seconds: float
 
@@ -35,7 +37,7 @@ class Deadline:
         return RunTimeoutError(f"The job's timeout of {format_duration(self.seconds)} has passed.")
 
     def within(self, work: Callable[[], T]) -> T:
-        """For work that writes nothing. A stuck read cannot be interrupted, so it is left to its thread."""
+        """Run work that writes nothing, or raise at the deadline. A stuck read is left to its thread."""
         if self.seconds > TIMEOUT_MAX:
             return work()
         answer: Future[T] = Future()

@@ -6,7 +6,7 @@ from dclust.service.store.record import Progress
 
 
 class Display:
-    """This one writes to the logger "dclust"."""
+    """Shows a run's log and progress. This base class writes the log to the logger "dclust"."""
 
     def log(self, line: str) -> None:
         logging.getLogger("dclust").info(line)
@@ -15,4 +15,4 @@ class Display:
         pass
 
     def give_up(self, error: Exception) -> None:
-        """Called on another thread when a run has ended, and yet its driver is stuck in some call."""
+        """Learn, on another thread, that the run has ended though its driver is stuck in some call."""

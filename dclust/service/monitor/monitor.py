@@ -28,7 +28,7 @@ _STOPS = (OutputBusyError, RunCancelledError, RunEndedError)
 
 
 class Monitor(Observer):
-    """Its own thread does the writing, so that passes never wait for storage."""
+    """The observer of a run. Its own thread does the writing, so that passes never wait for storage."""
 
     def __init__(self, attempt: Attempt, display: Display, deadline: Deadline) -> None:
         self.attempt, self.output, self.run = attempt, attempt.output, attempt.run
@@ -59,7 +59,7 @@ class Monitor(Observer):
         self.advance(0, 0)
 
     def previous_run(self) -> Run | None:
-        """The record of the night before, if this run goes on from one."""
+        """Return the record of the night before, if this run goes on from one."""
         return self.output.read(self.run.previous_run) if self.run.previous_run else None
 
     def checkpointed(self, work: Callable[[], T]) -> tuple[T, float]:

@@ -31,10 +31,8 @@ def drift(model: Model, previous: Model, matching: Matching) -> dict[str, Any]:
                 "centre_distance": float(moved[number]) if shares_features else None,
                 "centre_shift": float(relative[number]) if shares_features else None,
             }
-    ids, old_ids = (
-        set(model.cluster_ids[now.sizes > 0].tolist()),
-        set(previous.cluster_ids[before.sizes > 0].tolist()),
-    )
+    ids = set(model.cluster_ids[now.sizes > 0].tolist())
+    old_ids = set(previous.cluster_ids[before.sizes > 0].tolist())
     shifts = [cluster["centre_shift"] for cluster in clusters.values()]
     return {
         "since": previous.run_id,

@@ -43,12 +43,12 @@ def write_stage(job: Job, raw: Blocks, prepared: Blocks, n_clusters: int) -> Sta
 
 
 def totals_bytes(job: Job, raw: Blocks, n_clusters: int) -> int:
-    """The memory of the clusters' totals and exemplars in one task, where a few of them wait to merge."""
+    """Return the memory of the clusters' totals and exemplars in one task, where a few wait to merge."""
     return 4 * n_clusters * (raw.n_features + 2 * job.output.exemplars) * np.dtype(float).itemsize
 
 
 def metrics_reserve(job: Job, prepared: Blocks, n_clusters: int) -> Reserve:
-    """The memory that scoring the last step and its rivals takes."""
+    """Return the memory that scoring the last step and its rivals takes."""
     each = Scoring(tuple(job.evaluate.metrics or ())).reserve(prepared, n_clusters)
     return Reserve(*((1 + len(job.compare)) * n_bytes for n_bytes in each))
 
@@ -90,7 +90,7 @@ def _cluster_collectors(state: State) -> Collectors:
 
 
 def _result_outputs(model: Model, blocks: Blocks, names: Sequence[str]) -> dict[str, Output]:
-    """The job's `arrays`, as functions of labelled blocks. Clusters come in order of id."""
+    """Return the job's `arrays`, as functions of labelled blocks. Clusters come in order of id."""
     outputs = model.outputs(blocks.dtype) | {
         "labels": model.ids_output(),
         "distance": Output.of_column("distance", blocks.dtype),

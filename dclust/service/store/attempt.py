@@ -20,6 +20,8 @@ from dclust.service.store.run_store import MANIFEST, RECORD, RunStore
 
 
 class Attempt:
+    """One driver's hold on a run, through which all of its writes go."""
+
     def __init__(self, output: RunStore, run: Run, lock: Lock) -> None:
         self.output, self.run, self.lock = output, run, lock
         self.folder = output.folder_of(run.run_id)
@@ -68,7 +70,7 @@ class Attempt:
         self.files[name] = entry_of(data)
 
     def write_once(self, store: str) -> WriteOnce:
-        """What stores the objects of the result or of the model."""
+        """Return the function that stores the objects of the result or of the model."""
         return WriteOnce(self.folder, store, self.files)
 
     def complete(self) -> None:

@@ -24,20 +24,21 @@ _BYTES_PER_SECOND = 4 * 2**20
 
 class Checkpoints:
     def __init__(self, folder: Folder) -> None:
-        """The folder's name must stand for all that the answers depend on."""
+        """Read a folder's checkpoints. Its name must stand for all that the answers depend on."""
         self.folder = folder
         self._pending: deque[tuple[str, Any, Arrays]] = deque()
         self._open = lru_cache(1)(self._read)
         self._files = {key: name for name in folder.names() for key in self._open(name)[0]}
 
     def __len__(self) -> int:
-        """The answers that earlier attempts left."""
+        """Count the answers that earlier attempts left."""
         return len(self._files)
 
     def __contains__(self, key: str) -> bool:
         return key in self._files
 
     def remember(self, key: str, compute: Callable[[], T]) -> T:
+        """Return the answer that is stored under a key, or else work it out and queue it for `flush`."""
         if key in self._files:
             trees, arrays = self._open(self._files[key])
             if key in trees:

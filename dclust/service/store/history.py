@@ -56,7 +56,7 @@ def restore_history(output: RunStore) -> History:
 
 
 def awaits_publishing(output: RunStore, run: Run, history: History | None) -> bool:
-    """Whether a run has succeeded, and `latest` has yet to name it."""
+    """Return whether a run has succeeded, and `latest` has yet to name it."""
     is_new = run.status == "succeeded" and history is not None and run.run_id not in history.published
     return is_new and (output.latest_id() or "") < run.run_id
 
@@ -95,7 +95,7 @@ def _rebuilt(output: RunStore) -> History:
 
 
 def _next_id_in_model(output: RunStore, run_id: str) -> int:
-    """The id after the highest in the model of a run that has lost its record."""
+    """Return the id after the highest in the model of a run that has lost its record."""
     from dclust.service.store.model import model_at
 
     with suppress(InputError):

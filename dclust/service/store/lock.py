@@ -31,7 +31,7 @@ _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 def _process_table() -> str:
-    """Names the set of processes that this one can see. Containers may share a host name."""
+    """Name the set of processes that this one can see. Containers may share a host name."""
     namespace = Path("/proc/self/ns/pid")
     return f"{socket.gethostname()} {namespace.stat().st_ino if namespace.exists() else ''}"
 
@@ -67,7 +67,7 @@ class Lock(ABC):
 
     @abstractmethod
     def holder(self) -> Holder | None:
-        """Who holds the lock, if that driver is alive."""
+        """Return who holds the lock, if that driver is alive."""
 
     @abstractmethod
     def acquire(self) -> None: ...

@@ -30,14 +30,14 @@ def serialised(files: Files) -> bytes:
 
 
 def parsed(data: bytes | None) -> Files | None:
-    """The files in a manifest, or None if it is absent or damaged."""
+    """Return the files in a manifest, or None if it is absent or damaged."""
     with suppress(ValueError, KeyError, TypeError, AttributeError):
         return {name: (size, crc) for name, (size, crc) in json.loads(data or b"")["files"].items()}
     return None
 
 
 def with_file(name: str, data: bytes, manifest: bytes | None) -> bytes | None:
-    """A manifest with the entry of one file renewed, or None if there is no manifest."""
+    """Return a manifest with the entry of one file renewed, or None if there is no manifest."""
     return None if (files := parsed(manifest)) is None else serialised(files | {name: entry_of(data)})
 
 
@@ -63,7 +63,7 @@ class WriteOnce:
 
 
 def find_damage(output: RunStore, run_id: str, read_all: bool = True) -> dict[str, str]:
-    """What is wrong with each file of a complete run that is not as it was written.
+    """Return what is wrong with each file of a complete run that is not as it was written.
 
     Without `read_all` the files are only listed, which finds those that are lost or cut short.
     """
@@ -77,7 +77,7 @@ def find_damage(output: RunStore, run_id: str, read_all: bool = True) -> dict[st
 
 
 def compare(folder: Folder, files: Files, read_all: bool) -> dict[str, str]:
-    """What is wrong with each of these files, in a run's folder."""
+    """Return what is wrong with each of these files, in a run's folder."""
     sizes, damage = folder.sizes(), {}
     for name, (size, _) in files.items():
         if sizes.get(name) != size:
@@ -89,7 +89,7 @@ def compare(folder: Folder, files: Files, read_all: bool) -> dict[str, str]:
 
 
 def essential(damage: dict[str, str]) -> dict[str, str]:
-    """The damage to what a run found, leaving out that to its report and its log."""
+    """Return the damage to what a run found, leaving out that to its report and its log."""
     return {
         name: fault for name, fault in damage.items() if name.startswith((RESULT, MODEL, RECORD, MANIFEST))
     }
@@ -105,7 +105,7 @@ def require_whole(run: Run, damage: dict[str, str]) -> None:
 
 
 def result_files(folder: Folder) -> list[str]:
-    """The files that a run's result must have, going by its metadata."""
+    """Return the files that a run's result must have, going by its metadata."""
     root = f"{RESULT}/zarr.json"
     try:
         arrays: dict[str, Any] = json.loads(folder.read(root) or b"")["consolidated_metadata"]["metadata"]

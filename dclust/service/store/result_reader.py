@@ -76,17 +76,21 @@ def result_at(run_location: str, **options: Any) -> "xarray.Dataset":
 class _EveryChunk(WrapperStore[Any]):
     """A result has all of its chunks, but Zarr would read an absent one as the fill value."""
 
+    def __init__(self, store: Any) -> None:
+        super().__init__(store)
+        self.wrapped = store
+
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         return self._required(key, await super().get(key, prototype, byte_range))
 
     def get_sync(self, key: str, **options: Any) -> Any:
         """Later releases of Zarr may read a disk this way."""
-        return self._required(key, self._store.get_sync(key, **options))
+        return self._required(key, self.wrapped.get_sync(key, **options))
 
     def _required(self, key: str, data: Any) -> Any:
         if data is None and "c" in key.split("/")[1:]:
             raise DamagedRunError(
-                f"The chunk {key} of {self._store} is gone. The run was damaged, or pruned after it was "
+                f"The chunk {key} of {self.wrapped} is gone. The run was damaged, or pruned after it was "
                 "opened; `dclust pin` spares a run."
             )
         return data

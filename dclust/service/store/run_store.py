@@ -31,7 +31,7 @@ class RunStore:
 
     @classmethod
     def naming(cls, location: Location, run_id: str | None = None) -> tuple[Self, str | None]:
-        """The output, and any run that is named, in `OUTPUT`, `OUTPUT/latest` or `OUTPUT/runs/<run id>`."""
+        """Return the output and any named run, from `OUTPUT`, `OUTPUT/latest` or `OUTPUT/runs/<id>`."""
         place = folder_at(location).location.removesuffix(f"/{LATEST}")
         if named := re.fullmatch(f"(.*)/runs/({_ID})", place):
             place, run_id = named[1], run_id or named[2]
@@ -51,11 +51,11 @@ class RunStore:
         return self.work / run_id
 
     def ids(self) -> list[str]:
-        """The names of the runs' folders, oldest first."""
+        """Return the names of the runs' folders, oldest first."""
         return [name for name in (self.folder / "runs").names() if re.fullmatch(_ID, name)]
 
     def new_id(self) -> str:
-        """An id that sorts after all others, even if the clock was set back."""
+        """Return an id that sorts after all others, even if the clock was set back."""
         earlier = [datetime.strptime(name, _ID_FORMAT).replace(tzinfo=UTC) for name in self.ids()[-1:]]
         return max([now(), *(time + timedelta(microseconds=1) for time in earlier)]).strftime(_ID_FORMAT)
 
@@ -88,7 +88,7 @@ class RunStore:
         raise InputError(f"A later release of dclust wrote {path}; upgrade to read it.")
 
     def runs(self) -> Iterator[Run]:
-        """The records, newest first, as they are stored. `control.py` tells which runs are really alive."""
+        """Yield the records, newest first, as they are stored. `control.py` tells which runs are alive."""
         return filter(None, map(self.read, reversed(self.ids())))
 
     def latest_id(self) -> str | None:
@@ -101,7 +101,7 @@ class RunStore:
         return None if (run_id := self.latest_id()) is None else self.read(run_id)
 
     def point_latest(self, run_id: str, may_replace: Callable[[str | None], bool]) -> bool:
-        """Make `latest` name a run, if `may_replace` holds for the id that it names. Returns whether."""
+        """Make `latest` name a run if `may_replace` holds for its present id, and say whether it did."""
         answers = []
 
         def target(link: bytes | None) -> bytes | None:
@@ -118,7 +118,7 @@ def _linked_id(link: bytes | None) -> str | None:
 
 
 def complete_run(location: Location, run_id: str | None = None) -> Run:
-    """The run at an output's `latest`, or at `OUTPUT/runs/<run id>`. It is resolved once."""
+    """Return the run at an output's `latest`, or at `OUTPUT/runs/<run id>`. It is resolved once."""
     output, run_id = RunStore.naming(location, run_id)
     run = output.read(run_id) if run_id else output.latest()
     if run is None:

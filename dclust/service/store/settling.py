@@ -32,7 +32,7 @@ def end_abandoned(output: RunStore, seen: Run) -> Run:
 
 
 def abandoned(seen: Run) -> Run:
-    """The record as it ends when nobody drives the run."""
+    """Return the record as it ends when nobody drives the run."""
     run = seen.model_copy(update={"finished": seen.updated, "progress": None})
     if run.cancel_requested:
         run.status, run.error = "cancelled", "The run was cancelled."
