@@ -25,7 +25,7 @@ from dclust.engine.layout import Layout
 from dclust.engine.memory import keep, keep_leading
 from dclust.engine.merging import shared_out
 from dclust.engine.passes import count_rows, reduce, run_whole, together
-from dclust.engine.sampling import draw_sample
+from dclust.engine.sampling import Drawn, draw_sample
 from dclust.service.workers.connecting import local_cluster
 
 ROWS = np.random.default_rng(0).normal(size=(160_000, 8))
@@ -191,6 +191,31 @@ def test_kept_blocks_come_back_after_every_worker_has_died(tmp_path):
         assert drive(count_rows(blocks)) == len(ROWS)
         os.kill(*client.run(os.getpid).values(), signal.SIGKILL)
         assert drive(count_rows(blocks)) == len(ROWS)
+
+
+@pytest.mark.parametrize(("limit", "is_collected"), [(2**22, False), (2**30, True)])
+def test_a_sample_is_collected_on_one_worker_only_if_it_is_small(limit, is_collected, client, monkeypatch):
+    def note_merges():
+        plain = Drawn.merge
+
+        def merge(left, right):
+            merge.most = max(merge.most, sum(map(len, left.parts + right.parts)))
+            return plain(left, right)
+
+        Drawn.merge, merge.plain, merge.most = merge, plain, 0
+
+    def most_merged():
+        noting, Drawn.merge = Drawn.merge, Drawn.merge.plain
+        return noting.most
+
+    monkeypatch.setattr("dclust.engine.sampling.MAX_SAMPLE_BYTES", limit)
+    client.run(note_merges)
+    try:
+        sample, _ = drive(draw_sample(sliced(ROWS, 16), 30_000, 0))
+    finally:
+        most = max(client.run(most_merged).values())
+    np.testing.assert_array_equal(sample.rows, drive(draw_sample(Blocks.of(ROWS), 30_000, 0))[0].rows)
+    assert most == len(sample) if is_collected else most < len(sample) / 3
 
 
 def test_large_samples_merge_on_the_driver_and_the_rest_of_their_pass_on_workers():
