@@ -173,14 +173,23 @@ def test_a_sample_keeps_a_cluster_of_twelve_beside_one_of_123456():
     assert metrics.silhouette_score(chunked, labels, sample_size=1000, random_state=0) == found.score
 
 
+def stated_over_true_error(rows, labels, size):
+    found = [metrics.sampled_silhouette(rows, labels, size, random_state=seed) for seed in range(100)]
+    errors = np.array([each.score for each in found]) - metrics.silhouette_score(rows, labels)
+    return np.mean([each.standard_error for each in found]) / np.mean(errors**2) ** 0.5
+
+
 @pytest.mark.parametrize(("n_features", "n_clusters", "spread"), [(2, 3, 8.0), (10, 4, 0.7)])
 def test_the_standard_error_is_the_spread_of_the_estimates(n_features, n_clusters, spread):
     rows, labels = blobs(4, 12_000, n_features, n_clusters, spread, np.float32)
-    found = [metrics.sampled_silhouette(rows, labels, 2400, random_state=seed) for seed in range(100)]
-    errors = np.array([each.score for each in found]) - metrics.silhouette_score(rows, labels)
-    assert np.mean([each.standard_error for each in found]) == pytest.approx(
-        np.mean(errors**2) ** 0.5, rel=0.25
-    )
+    assert stated_over_true_error(rows, labels, 2400) == pytest.approx(1, rel=0.25)
+
+
+@pytest.mark.parametrize(("n_features", "n_clusters", "spread"), [(2, 3, 8.0), (10, 6, 0.7)])
+def test_the_standard_error_of_thin_clusters_errs_on_the_safe_side(n_features, n_clusters, spread):
+    """Their true means and variances remove noise, for which the standard error takes no credit."""
+    rows, labels = blobs(4, 8000, n_features, n_clusters, spread, np.float32)
+    assert 1 <= stated_over_true_error(rows, labels, 800) <= 2
 
 
 def test_a_sample_of_few_rows_from_each_of_many_clusters_loses_most_of_its_bias():
