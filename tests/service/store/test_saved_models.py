@@ -79,7 +79,7 @@ def test_every_step_runs_and_its_saved_model_gives_the_stored_result(use, blobs,
     model, result, table = dclust.load_model(output), dclust.open_result(output), dclust.open_table(store)
     assert (run.status, run.n_missing_rows, run.steps[0]["use"]) == ("succeeded", 1, use)
     if clusters:
-        assert (np.asarray(model.predict(table)) == result["labels"].values).mean() > 0.97
+        np.testing.assert_array_equal(model.predict(table), result["labels"])
     elif use == "tsne":  # new rows are placed among their neighbours
         assert model.transform(table).shape == result["embedding"].shape
     else:
