@@ -13,19 +13,17 @@ from dclust.service.monitor.display import Display
 from dclust.service.store.record import Progress, now
 
 
-class _OfCommand(Display):
+class _Lines(Display):
     def give_up(self, error: Exception) -> None:
         """End the process, which nothing else would do while its main thread is stuck."""
         print(f"Error: {printable(explain(error))}", file=sys.stderr, flush=True)
         os._exit(exit_status_of(error))
 
-
-class _Lines(_OfCommand):
     def log(self, line: str) -> None:
         print(f"{now():%Y-%m-%dT%H:%M:%SZ} {printable(line)}", file=sys.stderr, flush=True)
 
 
-class _Bar(_OfCommand):
+class _Bar(_Lines):
     def __init__(self, bar: Any) -> None:
         self.bar, self.task = bar, bar.add_task("starting", total=None)
 

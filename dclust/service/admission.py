@@ -84,7 +84,7 @@ def versions() -> dict[str, str]:
 
 
 def checkpoint_key(run: Run) -> str:
-    """A digest of all that a run's answers depend on. They repeat only on the same software and processor."""
+    """Return a digest of all that a run's answers depend on, the software and the processor included."""
     facts = run.job_hash, run.input_fingerprint, run.model_run, run.previous_run, run.first_cluster_id
     return digest_of([*facts, run.versions, get_host_cpu_name()])
 
@@ -116,13 +116,13 @@ def _go_on(output: RunStore, history: History, run: Run) -> None:
     If none is, a model that is whole still hands on the ids.
     """
     run.first_cluster_id = history.next_cluster_id
-    reasons, whole_models = ["`latest` is missing"] * (output.latest_id() is None), []
+    reasons, whole_models = [] if output.latest_id() else ["`latest` is missing"], []
     for run_id in _candidates(output, history):
         if not (damage := essential(find_damage(output, run_id))):
             run.previous_run = run.model_run = run_id
             break
         reasons.append(f"the run {run_id} is damaged: {in_words(damage)}")
-        whole_models += [run_id] * _has_model(output, run_id)
+        whole_models += [run_id] if _has_model(output, run_id) else []
     else:
         run.model_run = next(iter(whole_models), None)
     start = f"the run {run.previous_run}" if run.previous_run else f"the model of the run {run.model_run}"
@@ -137,7 +137,7 @@ def _has_model(output: RunStore, run_id: str) -> bool:
 
 
 def _candidates(output: RunStore, history: History) -> Iterator[str]:
-    """The runs that have been `latest`, the last first."""
+    """Yield the runs that have been `latest`, the last first."""
     published = filter(set(output.ids()).__contains__, reversed(history.published))
     for run_id in filter(None, dict.fromkeys([output.latest_id(), *published])):
         run = output.read(run_id)
@@ -150,13 +150,13 @@ def _candidates(output: RunStore, history: History) -> Iterator[str]:
 
 
 def _is_current(output: RunStore, previous: Run, run: Run) -> bool:
-    """Whether `latest` is a whole run of the same job, on the same input and with the same saved model."""
+    """Return whether `latest` is a whole run of the same job, input and saved model."""
     is_same = (previous.job_hash, previous.input_fingerprint) == (run.job_hash, run.input_fingerprint)
     has_same_model = run.job["model"] is None or previous.model_run == run.model_run
     return is_same and has_same_model and output.latest_id() == previous.run_id
 
 
 def _resumable_keys(output: RunStore, run: Run) -> list[str]:
-    """The keys under which a run has checkpoints, if it may go on at all."""
+    """Return the keys under which a run has checkpoints, if it may go on at all."""
     may_go_on = run.status == "failed" and not is_discarded(output, run.run_id)
     return output.checkpoints_of(run.run_id).names() if may_go_on else []

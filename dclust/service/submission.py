@@ -157,7 +157,7 @@ def _take_over(output: RunStore, run_id: str, lock: Lock) -> Attempt | None:
             end_abandoned(output, seen)
             continue
         run = seen.model_copy(deep=True)
-        run.interruptions += ["The driver's worker was lost."] * (run.status == "running")
+        run.interruptions += ["The driver's worker was lost."] if run.status == "running" else []
         run.status, run.started = "running", run.started or now()
         with suppress(OutputBusyError):  # the record has changed meanwhile
             (attempt := Attempt(output, run, lock)).claim(seen)
