@@ -15,6 +15,8 @@ from dclust.algorithms.kmeans.kmeans import KMeans as KMeans
 from dclust.algorithms.kmeans.minibatch import MiniBatchKMeans as MiniBatchKMeans
 from dclust.algorithms.mixture.gaussian_mixture import GaussianMixture as GaussianMixture
 from dclust.algorithms.pca.pca import PCA as PCA
+from dclust.algorithms.preprocessing.anomaly import Anomaly as Anomaly
+from dclust.algorithms.preprocessing.feature_weights import FeatureWeights as FeatureWeights
 from dclust.algorithms.preprocessing.log_transformer import LogTransformer as LogTransformer
 from dclust.algorithms.preprocessing.minmax_scaler import MinMaxScaler as MinMaxScaler
 from dclust.algorithms.preprocessing.normalizer import Normalizer as Normalizer

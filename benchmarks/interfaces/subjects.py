@@ -63,6 +63,11 @@ ESTIMATORS = {
     # The fits of these two learn nothing, so only the peer's would read the rows.
     "normalize": Subject(("transform",), [alike("sklearn.preprocessing:Normalizer")]),
     "log": Subject(("transform", "inverse_transform"), [fixed("sklearn", peers.log)], {"offset": 1}),
+    # Plain rows have no groups and no coordinates: benchmarks/workloads/anomalies.py times those.
+    "anomaly": Subject(TRANSFORMS, [alike("sklearn.preprocessing:StandardScaler", with_std=False)]),
+    "weigh": Subject(
+        INVERTS, [alike("sklearn.preprocessing:StandardScaler", with_mean=False, with_std=False)]
+    ),
     "pca": Subject(
         INVERTS,
         [alike("sklearn.decomposition:PCA"), alike("sklearnex.decomposition:PCA")],

@@ -13,7 +13,13 @@ from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    OneToOneFeatureMixin,
+    TransformerMixin,
+)
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -28,6 +34,7 @@ from dclust.data.table.from_arrays import (
     unmasked,
     with_weights,
 )
+from dclust.data.table.origin import keeping_coordinates, with_origin
 from dclust.data.table.table import Table
 from dclust.data.table.usable_features import table_for_model
 from dclust.engine.block import Output
@@ -67,6 +74,8 @@ class Estimator(BaseEstimator):
     closing_passes: ClassVar[int] = 0
     # The further passes in which a fit that goes on from an earlier model weighs that against a fresh start.
     weighing_passes: ClassVar[int] = 0
+    # Whether it may ask `Blocks.origin` for the table's coordinates and other arrays.
+    reads_origin: ClassVar[bool] = False
 
     @classmethod
     @cache
@@ -83,6 +92,15 @@ class Estimator(BaseEstimator):
 
     def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
         return Cost(passes=1)
+
+    def cost_on(self, blocks: Blocks) -> Cost:
+        """Return the cost of a fit to these blocks, which for most estimators follows from their shape."""
+        return self.cost(blocks.layout.n_rows, blocks.n_features, blocks.dtype)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The arrays that it asks `Blocks.origin` for, by name. A job watches them like its input."""
+        return ()
 
     def pilot(self, blocks: Blocks) -> Fit[Any]:
         """Draw the sample with which the fit begins, if `pilot_passes` is 1.
@@ -102,10 +120,14 @@ class Estimator(BaseEstimator):
         """Refuse whatever can be refused without reading data."""
         check_parameters(self)
 
-    def fitting(self, blocks: Blocks) -> Fit[Self]:
-        """The fit as passes, which the driver can share with other fits."""
+    def begin(self, blocks: Blocks) -> None:
+        """Check the fit, and set the attributes that need no pass."""
         self.check(blocks)
         self.n_features_in_ = blocks.n_features
+
+    def fitting(self, blocks: Blocks) -> Fit[Self]:
+        """The fit as passes, which the driver can share with other fits."""
+        self.begin(blocks)
         yield from self._fit(blocks)
         return self
 
@@ -148,13 +170,16 @@ class Estimator(BaseEstimator):
 
     def _fit_blocks(self, blocks: Blocks) -> Blocks:
         self.check(blocks)
-        cost = self.cost(blocks.layout.n_rows, blocks.n_features, blocks.dtype)
+        cost = self.cost_on(blocks)
         with using(reserve=cost.reserve):
             blocks = keep(blocks) if cost.passes > 1 else blocks
-            drive(judging_losses(self.fitting(blocks), blocks))
+            # Rows that are left out cannot mislead a fit that reads none.
+            drive(judging_losses(self.fitting(blocks), blocks) if cost.passes else self.fitting(blocks))
         return blocks
 
     def _training_table(self, X: Any, sample_weight: Any = None) -> Table:
+        self.__dict__.pop("feature_mask_", None)
+        X = keeping_coordinates(X) if self.reads_origin else X
         if is_in_memory(X):
             return with_weights(array_table(self._validated(X, reset=True), self.accepts), sample_weight)
         table = as_table(X, sample_weight, self.accepts)
@@ -164,18 +189,22 @@ class Estimator(BaseEstimator):
             self.feature_names_in_ = np.array(table.feature_names, object)
         if table.dropped_features:
             self.dropped_features_ = table.dropped_features
+        if (mask := table.feature_mask) is not None:
+            self.feature_mask_ = mask
         return table
 
     def _new_blocks(self, X: Any, sample_weight: Any = None) -> Blocks:
         """Input for a fitted model, with its features in the order of the fit."""
         check_is_fitted(self)
+        X = keeping_coordinates(X) if self.reads_origin else X
         if is_in_memory(X):
             return with_weights(
                 array_table(self._validated(X, reset=False), self.accepts), sample_weight
             ).blocks
         names, dropped = getattr(self, "feature_names_in_", None), getattr(self, "dropped_features_", ())
         table = with_weights(table_of(X, self.accepts), sample_weight)
-        return table_for_model(table, self.n_features_in_, names, dropped).blocks
+        mask = getattr(self, "feature_mask_", None)
+        return table_for_model(table, self.n_features_in_, names, dropped, mask).blocks
 
     def _validated(self, X: Any, reset: bool) -> np.ndarray:
         return validate_data(self, unmasked(X, "X", self.accepts), reset=reset, ensure_all_finite=False)
@@ -240,7 +269,30 @@ class Transformer(TransformsFloats, Estimator):
 
     def transformed(self, blocks: Blocks, training: bool = False) -> Blocks:
         """The input of the next step. `training` says that these are the rows of the fit."""
-        return blocks.transformed(self._embedding(blocks))
+        return self.handed_on(blocks).transformed(self._embedding(blocks))
+
+    def handed_on(self, blocks: Blocks) -> Blocks:
+        """Return the blocks with the origin that this step's output has."""
+        return (
+            blocks
+            if isinstance(self, OneToOneFeatureMixin)
+            else with_origin(blocks, mixed_by=type(self).__name__)
+        )
+
+    @property
+    def maps_rows_alike(self) -> bool:
+        """Whether a row's output follows from its features alone, and not from its place in the table."""
+        return True
+
+    def knowing_groups_of(self, later: "Transformer") -> Self:
+        """Return this step with the groups of rows that only a later fit, in the same units, has seen."""
+        return self
+
+    def transformed_points(self, blocks: Blocks) -> Blocks:
+        """Like `transformed`, for points such as centres, which have no place in a table."""
+        return (
+            self.transformed(blocks) if self.maps_rows_alike else blocks.transformed(self._embedding(blocks))
+        )
 
     def transform(self, X: Any) -> Any:
         """Transform rows with the fitted model.
@@ -262,7 +314,7 @@ class Transformer(TransformsFloats, Estimator):
         array([[2.]])
         """
         blocks = self._new_blocks(X)
-        if blocks.in_memory:
+        if blocks.in_memory and self.maps_rows_alike:
             return map_rows(blocks, self._embedding(blocks))
         return rows_array(self.transformed(blocks))
 

@@ -28,6 +28,8 @@ ALGORITHMS = {
     "normalize": Entry("Normalizer"),
     "clip": Entry("QuantileClipper"),
     "log": Entry("LogTransformer"),
+    "anomaly": Entry("Anomaly"),
+    "weigh": Entry("FeatureWeights"),
     "pca": Entry("PCA"),
     "kmeans": Entry("KMeans"),
     "minibatch_kmeans": Entry("MiniBatchKMeans"),

@@ -104,6 +104,7 @@ class Blocks:
     within: Span | None = None  # passes visit only these blocks; see `execution.reducing.in_parts`
     pilot: Any = None  # a sample of these very rows that an earlier pass drew; see `Estimator.pilot`
     kind: RowKind = RowKind.COMPLETE
+    origin: Any = None  # what steps may ask of the table; see `dclust.data.table.origin`
 
     @classmethod
     def from_reader(

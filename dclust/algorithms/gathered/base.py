@@ -159,7 +159,7 @@ class GatheredTransformer(Gathered, Transformer):
     def transformed(self, blocks: Blocks, training: bool = False) -> Blocks:
         if training and self._training_values is not None:
             values = self._training_values.astype(blocks.dtype, copy=False)
-            return blocks.then(_with_rows, values, n_features=values.shape[-1])
+            return self.handed_on(blocks).then(_with_rows, values, n_features=values.shape[-1])
         return super().transformed(blocks)
 
     def _embedding(self, blocks: Blocks) -> Output:

@@ -1,12 +1,12 @@
 """Principal component analysis. The covariance takes one pass of rows x features ** 2 operations."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
-from sklearn.base import clone
 
 from dclust.algorithms.base import Cost
 from dclust.algorithms.demand import require_memory
@@ -210,7 +210,7 @@ def _projected(onto: Projection, block: Block, out: np.ndarray) -> None:
 def _solve_whole(scalers: Sequence[Scaler], count: int | None, block: Block) -> tuple[Moments, Spectrum]:
     block = block.weighty()
     moments = checked(block_moments(block, wanted_by(scalers)))
-    return moments, by_gram(block, moments, fit_scalers(clone(scalers), moments)[1], count)
+    return moments, by_gram(block, moments, fit_scalers(list(map(copy, scalers)), moments)[1], count)
 
 
 def _rounding_noise(moments: Moments, dtype: np.dtype) -> np.ndarray:

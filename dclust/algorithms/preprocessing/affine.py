@@ -20,6 +20,8 @@ from dclust.kernels.rows.affine import Scaling, scale
 
 
 class Affine(Transformer):
+    needs_moments: ClassVar[bool] = True  # or else `begin` is all of its fit
+
     def _fit(self, blocks: Blocks) -> Fit[None]:
         return self._fit_after([], blocks)
 
@@ -67,14 +69,16 @@ class Scaler(OneToOneFeatureMixin, Affine):
 
     def _fit_after(self, scalers: Sequence["Scaler"], blocks: Blocks) -> Fit[None]:
         steps = [*scalers, self]
-        fit_scalers(steps, (yield from measure(blocks, wanted_by(steps))))
+        if any(step.needs_moments for step in steps):
+            fit_scalers(steps, (yield from measure(blocks, wanted_by(steps))))
 
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
         return {"embedding": scaling_output(self.scaling(), dtype, self.n_features_in_)}
 
     def _inverse(self, dtype: np.dtype) -> Output:
         centre, factor, offset, *_ = self.scaling()
-        return scaling_output(Scaling(offset, 1 / factor, centre), dtype, self.n_features_in_)
+        inverse = np.divide(1.0, factor, out=np.zeros(np.shape(factor)), where=np.not_equal(factor, 0))
+        return scaling_output(Scaling(offset, inverse, centre), dtype, self.n_features_in_)
 
 
 def scaling_output(scaling: Scaling, dtype: np.dtype, n_features: int) -> Output:
@@ -114,6 +118,5 @@ def fit_together(steps: Sequence[Any], blocks: Blocks) -> Fit[None]:
         yield from last.fitting(blocks)
         return
     for step in steps:
-        step.check(blocks)
-        step.n_features_in_ = blocks.n_features
+        step.begin(blocks)
     yield from last._fit_after(scalers, blocks)

@@ -15,23 +15,27 @@ from dclust.engine.driver import drive
 from dclust.engine.passes import Fit, count_rows
 
 
-class Stateless(OneToOneFeatureMixin, Transformer):
-    """A transformer that learns nothing. As in scikit-learn, `transform` needs no `fit` before it."""
-
-    def _mapped(self, block: Block, out: np.ndarray) -> None:
-        raise NotImplementedError
+class Passless(Transformer):
+    """A transformer whose fit makes no pass."""
 
     def cost(self, n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
         return Cost(passes=0)
-
-    def _fit(self, blocks: Blocks) -> Fit[None]:
-        yield from ()
 
     def _validated(self, X: Any, reset: bool) -> np.ndarray:
         array = super()._validated(X, reset)
         if reset and array.dtype.kind == "f":  # where reading is cheap, a fit refuses NaN at once
             drive(count_rows(array_table(array).blocks))
         return array
+
+
+class Stateless(OneToOneFeatureMixin, Passless):
+    """A transformer that learns nothing. As in scikit-learn, `transform` needs no `fit` before it."""
+
+    def _mapped(self, block: Block, out: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def _fit(self, blocks: Blocks) -> Fit[None]:
+        yield from ()
 
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
         return {"embedding": self._output(dtype, self.n_features_in_)}

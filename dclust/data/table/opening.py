@@ -26,6 +26,7 @@ from dclust.data.table.feature_arrays import (
     on_rows,
 )
 from dclust.data.table.foreign_objects import require_array_like
+from dclust.data.table.origin import Origin, Source
 from dclust.data.table.reader import Reader
 from dclust.data.table.selection import checked, dimension, mask_names, select, single_positions
 from dclust.data.table.spec import InputSpec
@@ -55,6 +56,7 @@ def open_table(
     absent_chunks: Literal["fill", "missing"] | None = None,
     incomplete_rows: Literal["drop"] | None = None,
     valid_range: Literal["ignore"] | None = None,
+    match: Literal["name", "position"] | None = None,
 ) -> Table:
     """Open a Zarr store, or an xarray object, as rows of features.
 
@@ -91,6 +93,8 @@ def open_table(
         Accept that more than half of the rows are left out for their gaps.
     valid_range : {"ignore"}, optional
         Keep values that lie outside their array's declared valid range.
+    match : {"name", "position"}, optional
+        How a fitted model finds its features here. By default it is by name, where both have names.
 
     Returns
     -------
@@ -196,6 +200,7 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
             field = field.exact() if key == "ids" else field if is_coordinate else limited(field)
             columns[key] = in_use(field, key not in ("truth", "ids"))
     ids = columns.pop("ids", None)  # a coordinate of the result, which no pass needs
+    source = Source(frame, spec, tuple(features), picks, frozenset(dropped), frozenset(growing), coords)
     features = [in_use(limited(field), True) for field in features]
     for name, coord in coords.items():
         needed = name in (*feature_dims, *picks) or prod(coord.shape) <= _LOADED_COORDINATE
@@ -226,13 +231,18 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
         grid_of(whole, coords, several, catalogue.is_anndata, ids), catalogue, main, frame.coords, picks
     )
     limits = "".join(str(field.valid or "") for field in whole.fields)
+    names = feature_names(whole, coords, several)
+    arrays = {f.name: {dim: f.sizes[dim] for dim in feature_dims if dim in f.dims} for f in features}
     return Table(
-        replace(blocks, column_bytes=8 * ("truth" in columns)),
-        feature_names(whole, coords, several),
+        replace(
+            blocks, column_bytes=8 * ("truth" in columns), origin=Origin(source, tuple(rows), arrays, names)
+        ),
+        names,
         replace(grid, stacked=dict(catalogue.stacked)),
         reader,
         describe(catalogue.title, whole, spec, sizes, coords),
         identity=identity(whole, spec, grid.coords) + limits if in_store else None,
+        by_position=spec.match == "position",
     )
 
 

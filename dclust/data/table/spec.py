@@ -45,7 +45,7 @@ def _form(value: Any) -> str:
 
 
 Value = int | float | str
-_DUMPED_IF_SET = ("incomplete_rows", "valid_range")
+_DUMPED_IF_SET = ("incomplete_rows", "valid_range", "match")
 
 
 class Section(BaseModel):
@@ -103,6 +103,7 @@ class InputSpec(Section):
     absent_chunks: Literal["fill", "missing"] | None = None
     incomplete_rows: Literal["drop"] | None = None
     valid_range: Literal["ignore"] | None = None
+    match: Literal["name", "position"] | None = None
 
     @model_serializer(mode="wrap")
     def _without_unused_keys(self, dump: Any) -> Any:

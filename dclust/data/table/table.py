@@ -1,6 +1,8 @@
 """Rows of features, wherever they are kept."""
 
 import hashlib
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import prod
@@ -13,6 +15,7 @@ from dclust.engine.blocks import Blocks, RowKind
 from dclust.errors import InputError
 
 if TYPE_CHECKING:
+    from dclust.data.catalogue.fields import Field
     from dclust.data.catalogue.grid import Grid
     from dclust.data.chunks.stored_array import StoredArray
     from dclust.data.table.reader import Reader
@@ -47,6 +50,8 @@ class Table:
     description: tuple[str, ...] = ()  # what was selected, a line for each part
     dropped_features: tuple[str, ...] = ()  # because they are missing in every row
     identity: str | None = None  # all that decides the rows, other than the chunks; None outside a store
+    by_position: bool = False  # whether a model pairs its features with these by position, not by name
+    needed: "tuple[Field, ...]" = ()  # the further arrays that steps read
     known: dict[str, Any] = field(default_factory=dict, init=False)  # what reading it has shown
 
     def __repr__(self) -> str:
@@ -90,7 +95,7 @@ class Table:
 
     @property
     def stored_arrays(self) -> list["StoredArray"]:
-        fields = [*(self.reader.fields if self.reader else ()), *self.grid.coords.values()]
+        fields = [*(self.reader.fields if self.reader else ()), *self.grid.coords.values(), *self.needed]
         return list(dict.fromkeys(part for field in fields if field.is_stored for part in field.array.parts))
 
     @property
@@ -184,7 +189,28 @@ class Table:
             return replace(self, blocks=self.blocks.transformed(taken), feature_names=names)
         reader = replace(self.reader, kept=order if self.reader.kept is None else self.reader.kept[order])
         table = self.with_reader(reader)
-        return replace(table, blocks=replace(table.blocks, n_features=len(order)), feature_names=names)
+        blocks = replace(
+            table.blocks, n_features=len(order), origin=replace(self.blocks.origin, kept=reader.kept)
+        )
+        return replace(table, blocks=blocks, feature_names=names)
+
+    @property
+    def feature_mask(self) -> np.ndarray | None:
+        """Which places of `feature_shape` are in use. None if all are, and they lie along one dimension."""
+        kept = self.reader.kept if self.reader else None
+        if kept is None and len(self.feature_shape) == 1:
+            return None
+        mask = np.zeros(self.feature_shape, bool)
+        mask.flat[slice(None) if kept is None else kept] = True
+        return mask
+
+    def needing(self, names: Iterable[str]) -> Self:
+        """Return the table with these arrays among its `stored_arrays`, as far as it has them."""
+        needed = []
+        for name in names if self.blocks.origin else ():
+            with suppress(InputError):  # it is for the step to say what it lacks
+                needed.append(self.blocks.origin.source.named(name, name).field)
+        return replace(self, needed=tuple(needed)) if needed else self
 
     def giving(self, kind: RowKind) -> Self:
         """Return the table whose rows are of the kind that a step accepts."""

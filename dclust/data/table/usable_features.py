@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
 _PROBES = (0.5, 0.0, 0.25, 0.75, 0.999)
 _PROBE_VALUES = 2**16
 _SHOWN = 10
+_BY_POSITION = (
+    " If they correspond in order, as the dates of two years may, "
+    'set match = "position" in [input] or dclust.open_table.'
+)
 
 
 def usable_table(table: Table) -> Table:
@@ -42,15 +47,20 @@ def usable_table(table: Table) -> Table:
     return usable
 
 
-def table_for_model(table: Table, n_features: int, names: Any, dropped: Collection[str] = ()) -> Table:
+def table_for_model(
+    table: Table, n_features: int, names: Any, dropped: Collection[str] = (), mask: np.ndarray | None = None
+) -> Table:
     """The table with the features that a model was fitted on, matched by name if both have names.
 
-    `dropped` are those that the fit left out, which the table may have or not.
+    `dropped` are those that the fit left out, which the table may have or not. `mask` is the
+    `feature_mask` of the fit's table.
     """
     found = table.feature_names
     if names is not None and found is None and n_features < table.blocks.n_features:
         found = table.names_or_numbers if table.reader and set(names) < set(table.names_or_numbers) else None
-    if names is None or found is None:
+    if table.by_position:
+        table = _by_position(table, n_features, len(dropped), mask)
+    elif names is None or found is None:
         if table.blocks.n_features != n_features:
             raise InputError(f"The input has {table.shape[1]} features, but the model needs {n_features}.")
     elif tuple(names) != found:
@@ -63,6 +73,23 @@ def table_for_model(table: Table, n_features: int, names: Any, dropped: Collecti
     return table
 
 
+def _by_position(table: Table, n_features: int, n_dropped: int, mask: np.ndarray | None) -> Table:
+    if mask is None and n_dropped:
+        raise InputError(
+            'match = "position": the model does not say where its dropped features lay. Fit it again.'
+        )
+    shapes = table.feature_shape, (n_features,) if mask is None else mask.shape
+    ours, theirs = ([size for size in shape if size > 1] for shape in shapes)
+    # A flat list of features has no shape to disagree with.
+    if prod(ours) != prod(theirs) or (ours != theirs and min(len(ours), len(theirs)) > 1):
+        found, wanted = (" x ".join(f"{size:,}" for size in shape) for shape in shapes)
+        raise InputError(
+            f'match = "position" pairs the features one by one, but the input has {found} '
+            f"({listed(table.feature_dims)}) and the model was fitted on {wanted}. Select as many, in order."
+        )
+    return table if mask is None or mask.all() else table.with_features(np.flatnonzero(mask))
+
+
 def _by_name(table: Table, names: Sequence[str], dropped: Collection[str]) -> Table:
     found = table.names_or_numbers
     absent, unknown = sorted(set(names) - set(found)), sorted(set(found) - {*names, *dropped})
@@ -73,6 +100,7 @@ def _by_name(table: Table, names: Sequence[str], dropped: Collection[str]) -> Ta
         raise InputError(
             "The input's features are not those that the model was fitted on. "
             f"Absent: {absent[:_SHOWN] or 'none'}. Unknown to the model: {unknown[:_SHOWN] or 'none'}."
+            + (_BY_POSITION if absent and unknown else "")
         )
     if len(set(found)) < len(found) or len(set(names)) < len(names):
         raise InputError("The input's features differ from the model's, and names that repeat cannot match.")

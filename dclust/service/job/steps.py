@@ -71,7 +71,7 @@ class PlannedStep:
         self.estimator.check(blocks)
 
     def cost(self, blocks: Blocks) -> Cost:
-        return self.estimator.cost(blocks.layout.n_rows, blocks.n_features, blocks.dtype)
+        return self.estimator.cost_on(blocks)
 
     def fitting(self, start: Any, blocks: Blocks) -> Fit[tuple[Any, dict[str, Any]]]:
         """Return the estimator fitted from one of the step's starts, and what run.json adds about it."""

@@ -19,8 +19,10 @@ from dclust.engine.sampling import draw_sample, largest_sample
 from dclust.kernels.rows.norms import unit_rows
 from dclust.service.cluster_totals import Means
 from dclust.service.nightly.previous_model import (
+    can_prepare,
     feature_order,
     profile_of,
+    with_new_groups,
     with_previous_labels,
     with_previous_rows,
 )
@@ -55,7 +57,9 @@ class LastNight:
         raw: Blocks,
     ) -> Self | None:
         """Return None if neither the model nor its run's result can label any of the rows."""
-        order = feature_order(model, transforms) if "labels" in model.outputs(raw.dtype) else None
+        model = with_new_groups(model, transforms)
+        can_label = "labels" in model.outputs(raw.dtype) and can_prepare(model, raw)
+        order = feature_order(model, transforms) if can_label else None
         stored = (
             StoredLabels.find(run_location, model.cluster_ids, table)
             if run_location and order is None
@@ -96,6 +100,10 @@ class LastNight:
         order, raw, sizes = self.order, self.raw, profile_of(self.model).sizes
         is_alike = isinstance(self.clusterer, CentreModel) and self.model.metric == self.metric
         if not is_alike or order is None or len(order) < raw.n_features:
+            return None
+        if not all(
+            step.maps_rows_alike for step in [*self.model.transformers, *self.transforms.transformers]
+        ):
             return None
         points = self.clusterer.cluster_centers_.astype(np.float64)
         if not (self.model.transformers or self.transforms.transformers):

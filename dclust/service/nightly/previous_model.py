@@ -1,13 +1,18 @@
 """Last night's model and tonight's rows: its view of them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from dclust.algorithms.centres.warm_start import EARLIER
+from dclust.algorithms.preprocessing.affine import Affine
+from dclust.data.table.origin import with_origin
+from dclust.data.table.spec import plain
 from dclust.engine.block import MISSING, NOISE, Block
 from dclust.engine.blocks import Blocks
+from dclust.errors import InputError
 from dclust.service.store.model import Model, Profile
 
 # By Cantelli's inequality, at least 90% of a cluster's own rows are typical of it.
@@ -40,17 +45,48 @@ def _names(model: Model) -> Sequence[str]:
     return model.feature_names or [f"x{number}" for number in range(model.n_features)]
 
 
+def with_new_groups(previous: Model, model: Model) -> Model:
+    """Return the previous model with tonight's means for the groups that are new, such as a new month.
+
+    That holds only as far as both chains give their steps rows in the same units.
+    """
+    steps = list(previous.steps)
+    if not np.array_equal(feature_places(previous, model), np.arange(model.n_features)):
+        return previous
+    for number, (old, new) in enumerate(zip(previous.transformers, model.transformers, strict=False)):
+        if type(old) is not type(new) or plain(old.get_params()) != plain(new.get_params()):
+            break
+        steps[number] = old.knowing_groups_of(new)
+        if isinstance(old, Affine) and old.needs_moments:  # each night has a scale, or axes, of its own
+            break
+    return replace(previous, steps=steps)
+
+
+def can_prepare(previous: Model, raw: Blocks) -> bool:
+    """Tell whether tonight's table has what the previous model's steps ask of it, such as their groups."""
+    try:
+        _prepared_as_before(raw, previous)
+    except InputError:
+        return False
+    return True
+
+
+def _prepared_as_before(raw: Blocks, previous: Model) -> Blocks:
+    """Return only the stages of the old transforms. They leave out the rows of a group that they lack."""
+    start = Blocks(raw.layout, previous.n_features, raw.dtype, stages=(), kind=raw.kind, origin=raw.origin)
+    return previous.prepared(with_origin(start, is_strict=False))
+
+
 def with_previous_rows(raw: Blocks, previous: Model, order: np.ndarray) -> Blocks:
     """Adds the column `previous`: each row in the space that the old model clustered, or NaN."""
-    blocks = previous.prepared(Blocks(raw.layout, len(order), raw.dtype, stages=(), kind=raw.kind))
+    blocks = _prepared_as_before(raw, previous)
     return raw.then(partial(_place_as_before, [stage.function for stage in blocks.stages], order))
 
 
 def with_previous_labels(raw: Blocks, previous: Model, order: np.ndarray) -> Blocks:
     """Adds the columns `previous`, the old model's labels, and `typical`, those of its typical rows."""
     assert previous.clusterer is not None
-    start = Blocks(raw.layout, len(order), raw.dtype, stages=(), kind=raw.kind)
-    blocks = previous.clusterer.labelled(previous.prepared(start))
+    blocks = previous.clusterer.labelled(_prepared_as_before(raw, previous))
     blocks = blocks.with_column("distance", previous.outputs(blocks.dtype)["distance"])
     profile = profile_of(previous)
     radii = (profile.mean_distances + _TYPICAL_DEVIATIONS * profile.distance_deviations) * (1 + 1e-5)

@@ -33,7 +33,9 @@ class Shape(NamedTuple):
         is_share = isinstance(transformer.get_params().get("n_components"), float)
         widest, narrowest = (transformer.n_features_out(blocks.n_features) for blocks in self)
         widths = widest, 1 if is_share else narrowest
-        return type(self)(*(replace(self.widest, n_features=width) for width in widths))
+        return type(self)(
+            *(replace(transformer.handed_on(self.widest), n_features=width) for width in widths)
+        )
 
 
 def fit_stages(
@@ -49,7 +51,8 @@ def fit_stages(
         group, transforms = transforms[:n_together], transforms[n_together:]
         # An affine map leaves out no row, so a sample of its input is one of its output.
         is_before_clusterer = clusterers and not transforms and isinstance(group[-1].estimator, Affine)
-        pilot_for = clusterers[0] if is_before_clusterer and clusterers[0].pilot_passes else None
+        has_pass = any(step.cost(shape.widest).passes for step in group)
+        pilot_for = clusterers[0] if is_before_clusterer and has_pass and clusterers[0].pilot_passes else None
         stages.append(_fit_stage(partial(_fit_transforms, group, pilot_for), group, shape, reads_input=True))
         shape = shape.after(group[-1].estimator)
     if not clusterers:

@@ -62,6 +62,8 @@ def _plan(job: Job, table: Table | None) -> Plan:
     else:
         raise InputError(f"table must come from dclust.open_table; got a {type(table).__name__}.")
     table = table.giving(first.accepts)
+    estimators = saved.steps if saved else [step.estimator for step in steps]
+    table = table.needing(name for estimator in estimators for name in estimator.needs)
 
     usual = ["labels" if clusters else "embedding", *(first.arrays & {"filled"})]
     arrays = list(dict.fromkeys(job.output.arrays or usual))

@@ -29,5 +29,12 @@ def _read(saved: Model | None, has_transforms: bool, state: State) -> None:
         return
     # Memory that cannot hold all of the input is better spent on the prepared rows.
     state.raw = state.prepared = keep(raw) if not has_transforms or fits_whole(raw) else raw
-    state.model = Model(run.run_id, [], raw.n_features, table.feature_names, table.dropped_features)
+    state.model = Model(
+        run.run_id,
+        [],
+        raw.n_features,
+        table.feature_names,
+        table.dropped_features,
+        feature_mask=table.feature_mask,
+    )
     run.steps = []

@@ -68,6 +68,8 @@ class _Encoder:
             return items if isinstance(value, list) else {"tuple": items}
         if type(value) is dict:
             return {"dict": self.tree([list(item) for item in value.items()], name)}
+        if hasattr(value, "__array__"):  # a parameter from pandas or xarray
+            return self._array(np.asarray(value), name)
         raise NotStorableError(f"{name} is a {type(value).__name__}, which dclust cannot store.")
 
     def _array(self, array: np.ndarray, name: str) -> Any:

@@ -13,6 +13,7 @@ from dclust.data.output.new_stores import put_array
 from dclust.data.output.staged_group import Put, StagedGroup
 from dclust.data.storage.locations import Location, explained, join, zarr_store
 from dclust.data.table.from_arrays import rows_output, table_of
+from dclust.data.table.origin import keeping_coordinates
 from dclust.data.table.table import Table
 from dclust.data.table.usable_features import table_for_model
 from dclust.engine.block import Block, Output
@@ -80,6 +81,7 @@ class Model:
     # Centres in the space that was clustered, for a clusterer that has none of its own.
     member_means: np.ndarray | None = field(default=None, repr=False)
     profile: Profile | None = field(default=None, repr=False)
+    feature_mask: np.ndarray | None = field(default=None, repr=False)  # see `Table.feature_mask`
 
     @property
     def clusterer(self) -> Clusterer | None:
@@ -158,10 +160,13 @@ class Model:
 
     def matched(self, X: Any) -> Table:
         """Any input as a table with this model's features, in its order."""
+        X = keeping_coordinates(X) if any(step.reads_origin for step in self.steps) else X
         table, columns = table_of(X, self.accepts), list(getattr(X, "columns", ()))
         if not isinstance(X, Table) and columns and all(isinstance(name, str) for name in columns):
             table = replace(table, feature_names=tuple(columns))
-        return table_for_model(table, self.n_features, self.feature_names, self.dropped_features)
+        return table_for_model(
+            table, self.n_features, self.feature_names, self.dropped_features, self.feature_mask
+        )
 
     def prepared(self, blocks: Blocks, training: bool = False) -> Blocks:
         blocks = blocks.accepted_as(self.accepts)
@@ -174,7 +179,9 @@ class Model:
         present = np.isfinite(points).all(axis=1)
         if not present.any():
             return np.full((len(points), 1), np.nan)
-        blocks = self.prepared(Blocks.of(np.ascontiguousarray(points[present], np.float64)))
+        blocks = Blocks.of(np.ascontiguousarray(points[present], np.float64))
+        for step in self.transformers:
+            blocks = step.transformed_points(blocks)
         placed = np.full((len(points), blocks.n_features), np.nan)
         placed[present] = map_rows(blocks, rows_output(blocks))
         return placed
