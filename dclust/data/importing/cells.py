@@ -30,7 +30,7 @@ Form = Literal["text", "integers", "floats"]
 
 
 @dataclass
-class Tally:
+class ColumnCounts:
     """What one column holds."""
 
     n_filled: int = 0
@@ -148,7 +148,7 @@ class TextFile:
         declared = compute.is_in(column, pa.array(self.options.missing or (), pa.string()))
         return compute.if_else(declared, "", column).to_numpy(zero_copy_only=False)
 
-    def tally(self, tally: Tally, lines: np.ndarray, column: Any) -> None:
+    def tally(self, tally: ColumnCounts, lines: np.ndarray, column: Any) -> None:
         plain = self.spelled_plainly(column)
         try:
             values = self.numbers(plain)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from dclust.data.importing.cells import Tally, TextFile
+from dclust.data.importing.cells import ColumnCounts, TextFile
 from dclust.errors import InputError
 
 # Max, Min and SD are also names and places, and as summaries they seldom come without one of these.
@@ -34,7 +34,7 @@ _ROWS_ABOVE, _LUCK = 4, 1e-5
 class _Column(NamedTuple):
     """Of numbers, in the rows that are kept."""
 
-    tally: Tally
+    tally: ColumnCounts
     texts: list[str]
     values: np.ndarray
 
@@ -53,7 +53,7 @@ class _Column(NamedTuple):
 class Summaries:
     """Watches the rows go by. A summary is known by its label or, at the end of the table, by its numbers."""
 
-    def __init__(self, file: TextFile, tallies: Sequence[Tally]) -> None:
+    def __init__(self, file: TextFile, tallies: Sequence[ColumnCounts]) -> None:
         self._file, self._tallies = file, tallies
         self._labelled: dict[tuple[int, str], list[int]] = {}  # lines, by column and label
         self._first_line = 0
@@ -140,7 +140,7 @@ class Summaries:
 
 
 @np.errstate(all="ignore")
-def _luck(tally: Tally, values: np.ndarray, row: int, last_digit: float) -> float:
+def _luck(tally: ColumnCounts, values: np.ndarray, row: int, last_digit: float) -> float:
     """How likely data would be to equal the sum or mean above, as the last rows' `row` does. NaN if not."""
     above, rest = values[:row][~np.isnan(values[:row])], values[row:][~np.isnan(values[row:])]
     total, count = tally.total - rest.sum(), tally.n_filled - len(rest)

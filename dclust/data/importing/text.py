@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dclust.data.importing.cells import Form, Tally, TextFile
+from dclust.data.importing.cells import ColumnCounts, Form, TextFile
 from dclust.data.importing.dialect import ANY_NUMBER, PLAIN_NUMBER, read_dialect
 from dclust.data.importing.features import EMBEDDING_WIDTH, not_features
 from dclust.data.importing.source import Options, Source, array_names
@@ -20,7 +20,7 @@ _LIST = re.compile(rf"[\[({{]\s*(({PLAIN_NUMBER})[,\s]+){{{EMBEDDING_WIDTH - 1}}
 def csv_source(path: Path, options: Options) -> Source:
     file = TextFile(path, options, read_dialect(path, options))
     names = _distinct(file.dialect.names)
-    roles, tallies, n_rows = options.roles(names), [Tally() for _ in names], 0
+    roles, tallies, n_rows = options.roles(names), [ColumnCounts() for _ in names], 0
     summaries = Summaries(file, tallies)
     for lines, columns in file.batches():
         for name, tally, column in zip(names, tallies, columns, strict=True):
@@ -70,7 +70,7 @@ def csv_source(path: Path, options: Options) -> Source:
     return Source((n_rows, len(taken)), batches, list(taken), list(taken), left, notes, kept)
 
 
-def _kept_form(tally: Tally, n_rows: int) -> Form:
+def _kept_form(tally: ColumnCounts, n_rows: int) -> Form:
     """The form that loses nothing: a code keeps its leading zeros, and a long one its last digits."""
     if tally.fault or (tally.serial.is_whole and (tally.is_padded or not tally.all_integers)):
         return "text"
