@@ -18,7 +18,7 @@ from dclust.data.storage import folder
 from dclust.data.storage.locations import object_store
 from dclust.engine import layout
 from dclust.report import page
-from dclust.service import submission
+from dclust.service import runner, submission
 from dclust.service.admission import admit
 from dclust.service.job.loading import load_job
 from dclust.service.monitor import monitor
@@ -58,7 +58,7 @@ class Driver(threading.Thread):
             self.is_still.set()
 
     def operate(self):
-        self.n_operations += 1
+        self.n_operations += self.is_counting
         if self.n_operations > self.n:
             self.is_still.set()
             self.is_woken.wait()
@@ -97,6 +97,11 @@ def watched(monkeypatch):
         thread.driver = getattr(thread, "driver", current_driver())
         start(thread)
 
+    def admit_and_count(*arguments):
+        if driver := current_driver():
+            driver.is_counting = True
+        return admit(*arguments)
+
     def describe_or_fail(*arguments):
         if getattr(current_driver(), "fails", False):
             raise RuntimeError("A fault, after which the run removes what it wrote.")
@@ -104,6 +109,7 @@ def watched(monkeypatch):
 
     monkeypatch.setattr(threading.Thread, "start", start_within_driver)
     monkeypatch.setattr(folder, "object_store", WatchedStore)
+    monkeypatch.setattr(runner, "admit", admit_and_count)
     monkeypatch.setattr(saving, "describe", describe_or_fail)
     # Heartbeats come at fixed points, so that every trial makes the same operations.
     monkeypatch.setattr(monitor, "TICK_SECONDS", 3600)
@@ -141,7 +147,8 @@ class Trial:
 
     def freeze_at(self, n):
         self.driver = Driver(self.drive, self.place, n)
-        self.driver.fails = self.fails
+        # Until it has the lock, a driver that wakes after a promotion is rightly just the next night.
+        self.driver.fails, self.driver.is_counting = self.fails, self.successor != "promote"
         self.driver.start()
         assert self.driver.is_still.wait(300)
 

@@ -9,10 +9,11 @@ import pytest
 
 import dclust
 from dclust.data.storage import folder
-from dclust.service import runner, submission, work
+from dclust.service import runner, submission
 from dclust.service.admission import admit
 from dclust.service.job.loading import load_job
 from dclust.service.monitor import monitor
+from dclust.service.pipeline import saving
 from dclust.service.pipeline.plan import make_plan
 from dclust.service.store import lock
 from dclust.service.store.history import HISTORY
@@ -49,7 +50,7 @@ def test_an_observer_that_froze_while_it_looked_at_the_lock_stops_no_run(wanted,
 
 def test_a_run_becomes_latest_though_the_history_is_lost_while_it_goes_on(wanted, output, monkeypatch):
     dclust.run(wanted)
-    before(monkeypatch, work, "describe", (output / HISTORY).unlink)
+    before(monkeypatch, saving, "describe", (output / HISTORY).unlink)
     assert dclust.run(wanted).run_id == dclust.load_model(output).run_id
 
 
