@@ -114,7 +114,7 @@ WORKLOADS = [
     on_mixture("lloyd-narrow-float64", "Lloyd, float64", *NARROW_SHAPE, FLOAT64, 4, "float64"),
     on_mixture("lloyd-medium-float64", "Lloyd, float64", *MEDIUM_SHAPE, FLOAT64, 3, "float64"),
     on_mixture("lloyd-wide-float64", "Lloyd, float64", *WIDE_SHAPE, FLOAT64, 2, "float64"),
-    on_mixture("kmeans-default", DEFAULT_FIT, 4_000_000, 32, 64, DEFAULT, 30),
+    on_mixture("kmeans-default", DEFAULT_FIT, 4_000_000, 32, 64, DEFAULT | {"faiss": faiss_default}, 30),
     on_mixture("kmeans-minibatch", "`MiniBatchKMeans.fit`", *MEDIUM_SHAPE, MINIBATCH, 1.5),
     on_mixture("minibatch-wide", "`MiniBatchKMeans.fit`", 100_000, 384, 200, MINIBATCH, None),
     on_mixture(

@@ -31,6 +31,15 @@ model = KMeans({K}, random_state=0).fit(zarr.open_array("rows.zarr", mode="r")[:
 zarr.create_array("labels.zarr", data=model.labels_, overwrite=True)
 numpy.save("centres.npy", model.cluster_centers_)
 """
+FAISS = f"""
+import faiss, numpy, zarr
+
+rows = zarr.open_array("rows.zarr", mode="r")[:]
+model = faiss.Kmeans(rows.shape[1], {K})
+model.train(rows)
+zarr.create_array("labels.zarr", data=model.assign(rows)[1].astype("int32"), overwrite=True)
+numpy.save("centres.npy", model.centroids)
+"""
 DASK_ML = f"""
 import dask.array, numpy
 from dask_ml.cluster import KMeans
@@ -68,6 +77,7 @@ def stored_inertia(data, _):
 ENTRANTS = {
     "dclust": partial(python, ["-m", "dclust", "run", "job.toml"]),
     "scikit-learn": partial(python, ["-c", SKLEARN]),
+    "faiss": partial(python, ["-c", FAISS]),
     "dask-ml": partial(python, ["-c", DASK_ML]),
 }
 TITLE = "Whole process with its report, Zarr to stored labels, 4M x 32, k=64"
