@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-avx2 lint bench
+.PHONY: demo test test-avx2 lint bench docs
 
 demo: $(VENV)/.product
 	$(BIN)/dclust example digits out/digits.zarr --force
@@ -18,6 +18,13 @@ test-avx2: $(VENV)/.test
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(WORKLOADS)
+
+# From scratch, since Sphinx would not check the links of unchanged pages. Any warning fails the build.
+docs: $(VENV)/.docs
+	rm -rf out/docs docs/site/generated
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . out/docs
+	cp out/docs/README.html out/docs/index.html
+	@echo "The manual is at out/docs/index.html"
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

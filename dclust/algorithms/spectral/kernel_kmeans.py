@@ -53,7 +53,7 @@ class KernelKMeans(GatheredClusterer):
     n_clusters : int, default=8
         The number of clusters.
     kernel : {"rbf", "poly", "linear", "precomputed"}, default="rbf"
-        "rbf" is exp(-gamma |x - y|^2), "poly" is (gamma x.y + coef0)^degree, and "linear" is x.y.
+        "rbf" is `exp(-gamma |x - y|^2)`, "poly" is (gamma x.y + coef0)^degree, and "linear" is x.y.
         "precomputed" takes a symmetric, positive semi-definite matrix.
     gamma : float, optional
         For "poly" the default is 1 / n_features. For "rbf" the default width is the median distance to the

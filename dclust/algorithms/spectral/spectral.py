@@ -42,7 +42,7 @@ class SpectralClustering(GatheredClusterer):
     n_init : int or "auto", default="auto"
         The number of k-means searches on the eigenvectors. "auto" is 3.
     gamma : float, optional
-        The factor in "rbf", exp(-gamma |x - y|^2). By default it comes from the spacing of the rows, and is
+        The factor in "rbf", `exp(-gamma |x - y|^2)`. By default it comes from the spacing of the rows, and is
         lower for the sparsest.
     affinity : {"rbf", "nearest_neighbors", "precomputed"}, default="rbf"
         "rbf" and "precomputed" hold a matrix of rows by rows; "nearest_neighbors" is sparse.
