@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import zarr
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
 
 import dclust
 from dclust.algorithms.kmeans.kmeans import _LARGE
@@ -106,3 +107,24 @@ def test_the_plan_counts_a_nightly_mixtures_further_passes(
     dclust.run(wanted, force=True)
     n_reads = reads["data/c/1/0"]
     assert n_reads <= make_plan(load_job(wanted)).budget.store_reads <= n_reads + 1
+
+
+@pytest.mark.filterwarnings("ignore:GaussianMixture did not converge")
+@pytest.mark.parametrize(
+    ("step", "n_reads"),
+    [
+        ({"use": "gmm", "n_components": 3, "max_iter": 1}, 4),  # moments and pilot, sample, EM, write
+        ({"use": "kmeans", "n_clusters": 3, "max_iter": 1, "init": "k-means++"}, 5),  # and a pilot of its own
+    ],
+)
+def test_other_fits_share_passes_too_and_fit_as_they_do_alone(
+    step, n_reads, blobs, write_store, job, output, reads, monkeypatch
+):
+    monkeypatch.setattr("dclust.engine.memory._KEPT_SHARE", 0)
+    store = write_store(blobs(100_000, 100_000, 100_000)[0], chunk_rows=20_000)
+    entry = dclust.run(job("standardize", step, results={"report": False})).steps[-1]
+    assert reads["data/c/1/0"] == n_reads
+    model = dclust.load_model(output)
+    alone = drive(clone(model.clusterer).fitting(model.prepared(dclust.open_table(store).blocks)))
+    score = "inertia" if step["use"] == "kmeans" else "lower_bound"
+    assert entry[score] == pytest.approx(getattr(alone, f"{score}_"), rel=1e-12)
