@@ -19,12 +19,14 @@ from dclust.service import (
 )
 from dclust.service.monitor import monitor
 from dclust.service.store import lock
+from dclust.service.workers import queueing
 
 # Small blocks give a small job many of them, and short limits let a short freeze outlast each.
 layout.MAX_BLOCK_BYTES = 2**11
 monitor.TICK_SECONDS = 0.2
 lock.LEASE_SECONDS = 15
-control.RESTART_SECONDS = 10
+control.RESTART_SECONDS, control.QUEUE_SECONDS = 10, 20
+queueing.BEAT_SECONDS = 3
 dask.config.set(
     {
         "distributed.scheduler.worker-ttl": "6s",

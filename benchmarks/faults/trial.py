@@ -85,7 +85,7 @@ class Trial:
     def finish(self) -> Run:
         """Return the run once it has ended, and so has every command."""
         if not self.watch(HANG_SECONDS, lambda: self.end and None not in map(exit_status, self._commands)):
-            raise BrokenPromiseError(f"It hangs: {self.run!r}")
+            raise BrokenPromiseError(f"It hangs, with the status {self.run and self.run.status}.")
         run = dclust.wait(self.output, timeout=0)
         if self.command == "run" and exit_status(self._commands[-1]) == 0 and run.status != "succeeded":
             raise BrokenPromiseError(f"The command's exit status is 0, but the run has {run.status}.")

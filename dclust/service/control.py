@@ -15,7 +15,7 @@ from dclust.service.store.run_store import LOG, RunStore
 from dclust.service.store.settling import abandoned, end_abandoned
 
 # Nobody holds the lock while a run waits for a thread, or while Dask restarts a driver whose worker died.
-QUEUE_SECONDS = 3600
+QUEUE_SECONDS = 60  # since the last heartbeat. See `queueing.py`.
 RESTART_SECONDS = 20
 _POLL_SECONDS = 0.25
 
@@ -250,7 +250,7 @@ def _is_driven(output: RunStore, run: Run) -> bool:
 
 
 def _patience(run: Run) -> float:
-    """Return the seconds for which a run may go without a driver."""
+    """Return the seconds for which a run may go without a driver or a heartbeat."""
     if run.status == "queued" and run.handed_over:
         return QUEUE_SECONDS
     return RESTART_SECONDS if run.submission else -float("inf")

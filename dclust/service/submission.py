@@ -10,7 +10,6 @@ from dclust.engine.execution.release_check import on_release, this_release
 from dclust.engine.execution.waiting import ask
 from dclust.errors import ClusterError, InputChangedError, InputError, OutputBusyError, RunEndedError
 from dclust.service.admission import admit, versions
-from dclust.service.control import QUEUE_SECONDS
 from dclust.service.job.durations import parse_duration
 from dclust.service.job.loading import JobSource, load_job
 from dclust.service.monitor.deadline import Deadline
@@ -27,6 +26,7 @@ from dclust.service.store.run_store import RESULT, RunStore
 from dclust.service.store.settling import end_abandoned
 from dclust.service.workers.checks import check_storage
 from dclust.service.workers.connecting import WAIT_SECONDS, computing, computing_from_worker
+from dclust.service.workers.queueing import keep_queued
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -122,6 +122,7 @@ def _hand_over(future: Any, attempt: Attempt) -> None:
             raise ClusterError("The scheduler did not take the run.")
         attempt.run.handed_over = True
         attempt.store_record()
+        keep_queued(client, attempt.output, attempt.run)
 
 
 def _fail(attempt: Attempt, error: BaseException) -> None:
@@ -152,8 +153,7 @@ def _take_over(output: RunStore, run_id: str, lock: Lock) -> Attempt | None:
     """Claim the run from its submitter or from an earlier driver, unless it has ended or must end now."""
     while (seen := output.read(run_id)) and not seen.is_over and seen.submission == lock.me.submission:
         lock.confirm()
-        is_late = seen.status == "queued" and (now() - seen.updated).total_seconds() > QUEUE_SECONDS
-        if is_late or seen.cancel_requested or is_discarded(output, run_id):
+        if seen.cancel_requested or is_discarded(output, run_id):
             end_abandoned(output, seen)
             continue
         run = seen.model_copy(deep=True)

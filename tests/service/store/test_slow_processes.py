@@ -9,7 +9,7 @@ import pytest
 
 import dclust
 from dclust.data.storage import folder
-from dclust.service import runner, submission
+from dclust.service import control, runner, submission
 from dclust.service.admission import admit
 from dclust.service.job.loading import load_job
 from dclust.service.monitor import monitor
@@ -19,6 +19,9 @@ from dclust.service.store import lock
 from dclust.service.store.history import HISTORY
 from dclust.service.store.lock import LOCK, lock_of
 from dclust.service.store.run_store import RunStore
+from dclust.service.workers import queueing
+
+IN_PROCESS = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 @pytest.fixture
@@ -65,8 +68,7 @@ def test_a_submitter_that_wakes_after_another_run_hands_nothing_over(wanted, out
         return attempt
 
     monkeypatch.setattr(submission, "admit", admit_and_freeze)
-    local = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with distributed.Client(**local) as client, pytest.raises(dclust.OutputBusyError):
+    with distributed.Client(**IN_PROCESS) as client, pytest.raises(dclust.OutputBusyError):
         dclust.submit(wanted, client)
     assert [run.status for run in dclust.runs(output)] == ["failed", "succeeded"]
 
@@ -93,3 +95,19 @@ def test_a_lease_is_renewed_while_a_driver_gets_ready(slow, wanted, s3, monkeypa
     before(monkeypatch, *slow, wait_for_renewals)
     submission.drive_submitted(str(place), run.run_id, "submission", 30)
     assert (len(renewals), dclust.status(str(place)).status) == (3, "succeeded")
+
+
+def test_a_queued_run_is_kept_alive_by_its_cluster_and_fails_without_it(wanted, output, monkeypatch):
+    monkeypatch.setattr(submission, "_HANDOVER_SECONDS", 0)
+    monkeypatch.setattr(queueing, "BEAT_SECONDS", 0.1)
+    with distributed.Client(**IN_PROCESS, n_workers=1, threads_per_worker=1) as client:
+        client.run(lambda dask_worker: setattr(dask_worker.state, "nthreads", 0))  # as when all are busy
+        dclust.submit(wanted, client)
+        heartbeats = set()
+        for run in control.watch(output, timeout=60):
+            assert run.status == "queued"
+            heartbeats.add(run.updated)
+            if len(heartbeats) == 3:
+                break
+    monkeypatch.setattr(control, "QUEUE_SECONDS", 0.5)
+    assert dclust.wait(output, timeout=60).error == "The cluster never started the run."
