@@ -16,9 +16,7 @@ from dclust.algorithms.affinity_propagation.message_passing import (
 from dclust.algorithms.demand import Demand
 from dclust.algorithms.gathered.base import Landmarks, Solution
 from dclust.algorithms.gathered.clusterer import GatheredClusterer
-from dclust.algorithms.gathered.precomputed import (
-    require_similarities,
-)
+from dclust.algorithms.gathered.precomputed import require_similarities
 from dclust.algorithms.neighbours import pair_seconds
 from dclust.algorithms.parameters import Count, Range, Seed, given_array
 from dclust.engine.block import NOISE, Block, Output

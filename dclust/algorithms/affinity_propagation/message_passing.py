@@ -9,10 +9,7 @@ import numpy as np
 
 from dclust.engine.context import current, local_threads
 from dclust.engine.threads import on_threads
-from dclust.kernels.simd.vectors import (
-    n_lanes,
-    padded,
-)
+from dclust.kernels.simd.vectors import n_lanes, padded
 from dclust.kernels.single_use.affinity_propagation import STRIP, break_ties, sweep
 
 # With fewer rows, handing a sweep to threads takes longer than the sweep.

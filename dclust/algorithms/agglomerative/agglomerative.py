@@ -9,10 +9,7 @@ from dclust.algorithms.agglomerative.linkage import Linkage, link_distances, lin
 from dclust.algorithms.demand import Demand
 from dclust.algorithms.gathered.base import Landmarks, Solution
 from dclust.algorithms.gathered.metric_clusterer import MetricClusterer
-from dclust.algorithms.gathered.precomputed import (
-    require_distances,
-    symmetric_copy,
-)
+from dclust.algorithms.gathered.precomputed import require_distances, symmetric_copy
 from dclust.algorithms.parameters import Count, NonNegative, Seed
 from dclust.engine.blocks import Blocks
 from dclust.errors import InputError

@@ -11,9 +11,7 @@ from dclust.algorithms.density.core_rows import MOST_CONNECTING_THREADS, Cores, 
 from dclust.algorithms.density.suggested_eps import MOST_TRIALS, steady_radius, uselessness, usual_radius
 from dclust.algorithms.gathered.base import Landmarks, Solution
 from dclust.algorithms.gathered.metric_clusterer import MetricClusterer
-from dclust.algorithms.gathered.precomputed import (
-    require_distances,
-)
+from dclust.algorithms.gathered.precomputed import require_distances
 from dclust.algorithms.neighbours import NeighbourIndex, pair_seconds
 from dclust.algorithms.parameters import Count, Positive, Range, Seed
 from dclust.engine.block import NOISE, Block, Output

@@ -18,15 +18,8 @@ from dclust.algorithms.embedding.tsne_descent import (
     iteration_seconds,
 )
 from dclust.algorithms.gathered.base import GatheredTransformer, Landmarks, Solution
-from dclust.algorithms.gathered.precomputed import (
-    require_distances,
-)
-from dclust.algorithms.neighbours import (
-    NeighbourIndex,
-    Neighbours,
-    nearest_neighbours,
-    search_seconds,
-)
+from dclust.algorithms.gathered.precomputed import require_distances
+from dclust.algorithms.neighbours import NeighbourIndex, Neighbours, nearest_neighbours, search_seconds
 from dclust.algorithms.parameters import Positive, Range, Seed, given_array
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks

@@ -8,9 +8,7 @@ import numpy as np
 
 from dclust.engine.context import current, local_threads
 from dclust.engine.threads import on_threads, thread_cuts
-from dclust.kernels.simd.vectors import (
-    n_lanes,
-)
+from dclust.kernels.simd.vectors import n_lanes
 from dclust.kernels.single_use.tsne import attract, repel
 
 Method = Literal["exact", "barnes_hut", "fft"]

@@ -15,11 +15,7 @@ from dclust.engine.driver import drive
 from dclust.engine.passes import Fit
 from dclust.kernels.centres.nearest import Centres
 from dclust.kernels.distance.panels import frame_for
-from dclust.kernels.simd.vectors import (
-    in_strips,
-    n_lanes,
-    padded,
-)
+from dclust.kernels.simd.vectors import in_strips, n_lanes, padded
 from dclust.kernels.single_use.kohonen import train_online
 
 # A unit this far from every row, in the neighbourhood's weight, stays where it is.

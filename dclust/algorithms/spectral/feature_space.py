@@ -5,9 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from dclust.algorithms.gathered.precomputed import (
-    has_zero_diagonal,
-)
+from dclust.algorithms.gathered.precomputed import has_zero_diagonal
 from dclust.engine.block import Block
 from dclust.engine.threads import blas_threads_for, on_strips, strips
 from dclust.errors import InputError
