@@ -63,9 +63,10 @@ class Scoring:
 
     def further_passes(self, n_rows: int, n_features: int) -> int:
         """Count the passes after the summary. An exact Euclidean silhouette takes two for each 32 MB."""
+        davies_bouldin_passes = 1 if "davies_bouldin" in self.names else 0
         if "silhouette" in self.names and not self.is_sampled(n_rows, n_features):
-            return 2 + ("davies_bouldin" in self.names) if self.distance == "euclidean" else 1
-        return int("davies_bouldin" in self.names)
+            return 2 + davies_bouldin_passes if self.distance == "euclidean" else 1
+        return davies_bouldin_passes
 
     def reserve(self, blocks: Blocks, n_clusters: int) -> Reserve:
         """The memory that the Euclidean silhouette takes for its sample and its band."""

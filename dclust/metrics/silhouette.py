@@ -38,7 +38,7 @@ class Silhouette:
     standard_error: float = 0.0
 
 
-class Tally(NamedTuple):
+class SilhouetteSums(NamedTuple):
     sums: np.ndarray  # of the silhouettes in each cluster
     histograms: np.ndarray  # (profiled clusters, bins)
 
@@ -59,13 +59,13 @@ def exact_silhouette(
         found = yield from mean_distances(blocks, column, clusters)
         values = silhouettes(found.own, found.nearest)
         per_row = per_labelled_row(column, partial(_look_up, found.positions, values), blocks.dtype)
-        tallied = tally(clusters, found.codes, values)
+        summed = sum_silhouettes(clusters, found.codes, values)
     else:
         function = partial(_from_moments, column, clusters, distance)
         per_row = per_labelled_row(column, function, blocks.dtype)
-        tallied = yield from reduce(blocks, partial(_silhouette, column, clusters, function))
-    means = tallied.sums / clusters.sizes
-    return Silhouette(float(tallied.sums.sum() / clusters.n_rows), profile(clusters, means, tallied), per_row)
+        summed = yield from reduce(blocks, partial(_silhouette, column, clusters, function))
+    means = summed.sums / clusters.sizes
+    return Silhouette(float(summed.sums.sum() / clusters.n_rows), profile(clusters, means, summed), per_row)
 
 
 def silhouettes(own: np.ndarray, nearest: np.ndarray) -> np.ndarray:
@@ -78,18 +78,18 @@ def per_labelled_row(column: str, function: Any, dtype: np.dtype) -> Output:
     return Output(partial(_where_labelled, column, function), dtype)
 
 
-def tally(clusters: Dispersion, codes: np.ndarray, values: np.ndarray) -> Tally:
+def sum_silhouettes(clusters: Dispersion, codes: np.ndarray, values: np.ndarray) -> SilhouetteSums:
     profiled = _profiled(clusters)
     places = np.full(len(clusters.labels), len(profiled))
     places[profiled] = np.arange(len(profiled))
     bins = np.minimum(((values + 1) * (_BINS / 2)).astype(np.int64), _BINS - 1)
     counts = np.bincount(places[codes] * _BINS + bins, minlength=(len(profiled) + 1) * _BINS)
-    return Tally(np.bincount(codes, values, len(clusters.labels)), counts.reshape(-1, _BINS)[:-1])
+    return SilhouetteSums(np.bincount(codes, values, len(clusters.labels)), counts.reshape(-1, _BINS)[:-1])
 
 
-def profile(clusters: Dispersion, means: np.ndarray, tallied: Tally) -> list[dict[str, Any]]:
+def profile(clusters: Dispersion, means: np.ndarray, summed: SilhouetteSums) -> list[dict[str, Any]]:
     found = []
-    for code, counts in zip(_profiled(clusters), tallied.histograms.cumsum(axis=1), strict=True):
+    for code, counts in zip(_profiled(clusters), summed.histograms.cumsum(axis=1), strict=True):
         bins = np.searchsorted(counts, np.maximum(1, _QUANTILES * counts[-1]))
         quantiles = ((bins + 0.5) * (2 / _BINS) - 1).round(4).tolist()
         label, size, mean = clusters.labels.item(code), int(clusters.sizes[code]), float(means[code])
@@ -134,7 +134,7 @@ def _from_moments(column: str, clusters: Dispersion, distance: Distance, block: 
     return values
 
 
-def _silhouette(column: str, clusters: Dispersion, function: Any, block: Block) -> Tally:
+def _silhouette(column: str, clusters: Dispersion, function: Any, block: Block) -> SilhouetteSums:
     """Sum a block's silhouettes by cluster. Progress shows the pass under this function's name."""
     block = labelled_rows(block, column)
-    return tally(clusters, codes_among(clusters.labels, block.columns[column]), function(block))
+    return sum_silhouettes(clusters, codes_among(clusters.labels, block.columns[column]), function(block))

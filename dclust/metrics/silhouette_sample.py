@@ -18,7 +18,7 @@ from dclust.kernels.rows.random import uniform_at
 from dclust.kernels.single_use.silhouette import Band
 from dclust.metrics.dispersion import Dispersion
 from dclust.metrics.labels import codes_among, encode, labelled_rows, unite
-from dclust.metrics.silhouette import Silhouette, per_labelled_row, profile, silhouettes, tally
+from dclust.metrics.silhouette import Silhouette, per_labelled_row, profile, silhouettes, sum_silhouettes
 from dclust.metrics.silhouette_pairs import (
     Cut,
     MeanDistances,
@@ -98,14 +98,14 @@ def estimate_silhouette(strata: Strata, column: str, clusters: Dispersion) -> Si
     found = drive(mean_distances(Blocks.of(rows).with_column(column, codes), column, drawn))
     found = found._replace(own=found.own * own_factors[found.codes])
     values = silhouettes(found.own, found.nearest)
-    tallied = tally(whole, found.codes, values)
-    means = tallied.sums / drawn.sizes
+    summed = sum_silhouettes(whole, found.codes, values)
+    means = summed.sums / drawn.sizes
     members = replace(drawn, labels=whole.labels)
     band = assemble_band(members, Cut(0, len(means)), [(rows, found.codes)])
     function = partial(_against_sample, column, members, band, strata.positions[order])
     return Silhouette(
         float(means @ whole.sizes / whole.n_rows),
-        profile(whole, means, tallied),
+        profile(whole, means, summed),
         per_labelled_row(column, function, rows.dtype),
         len(rows),
         _standard_error(rows, found, values, drawn.sizes, whole.sizes),

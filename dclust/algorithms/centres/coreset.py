@@ -49,7 +49,8 @@ class Pilot(NamedTuple):
 def _draw_pilot(blocks: Blocks, size: int, seed: int) -> Fit[Pilot]:
     """Draw, in one pass, the pilot for a sample of `size` rows."""
     fits = [draw_sample(blocks, _pilot_size(blocks, size), seed, enough=_FEWEST_PILOT_ROWS)]
-    (sample, n_rows), *weight = yield from together(fits + [reduce(blocks, _weight)] * blocks.weighted)
+    weighing = [reduce(blocks, _weight)] if blocks.weighted else []
+    (sample, n_rows), *weight = yield from together(fits + weighing)
     return Pilot(sample, n_rows, weight[0] if weight else n_rows, seed)
 
 
@@ -97,7 +98,7 @@ def weighted_sample(
 
 
 def _weight(block: Block) -> float:
-    return len(block) if block.weights is None else float(block.weights.sum())
+    return float(block.weights_or_ones().sum())
 
 
 def _sample_by_distance(

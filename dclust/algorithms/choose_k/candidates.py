@@ -83,7 +83,7 @@ def score_candidates(
     models: Sequence[Any], blocks: Blocks, scoring: Scoring
 ) -> Fit[list[tuple[Scores, Dispersion]]]:
     """Each model's scores, and the dispersion of its clusters, which honours row weights."""
-    held_rows = 2 * (scoring.sample_size or 0) * ("silhouette" in scoring.names)
+    held_rows = 2 * (scoring.sample_size or 0) if "silhouette" in scoring.names else 0
     step = int(np.clip(MAX_SAMPLE_BYTES // max(1, held_rows * blocks.row_bytes), 1, _MAX_COLUMNS))
     found = []
     for start in range(0, len(models), step):

@@ -121,7 +121,8 @@ def choice_cost(
     estimator: Any, ks: Iterable[int], criterion: Criterion, n_rows: int, n_features: int, dtype: np.dtype
 ) -> Cost:
     cost = fitting_cost(estimator, _checked(estimator, ks, criterion), n_rows, n_features, dtype)
-    return replace(cost, passes=cost.passes + _FURTHER_PASSES + (criterion == "bic"))
+    likelihood_passes = 1 if criterion == "bic" else 0
+    return replace(cost, passes=cost.passes + _FURTHER_PASSES + likelihood_passes)
 
 
 def choosing(

@@ -163,7 +163,7 @@ class DBSCAN(MetricClusterer):
         sizes = np.bincount(labels_at(eps) - NOISE, weights)
         return (
             f"The distances between neighbours suggest eps={eps:g}, which gives {len(sizes) - 1:,} "
-            f"cluster{'s' * (len(sizes) != 2)} and {sizes[0] / n_rows:.0%} noise."
+            f"{'cluster' if len(sizes) == 2 else 'clusters'} and {sizes[0] / n_rows:.0%} noise."
         )
 
     def _reaches(self, points: np.ndarray, k: int) -> np.ndarray:

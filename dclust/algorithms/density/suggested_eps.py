@@ -24,7 +24,7 @@ def uselessness(labels: np.ndarray, weights: np.ndarray | None, share: float) ->
     if noise >= share:
         return f"{np.floor(100 * noise):.0f}% of the rows are noise"
     if len(clusters) == 1 and clusters[0] >= share:
-        return f"{'nearly ' * bool(noise)}all rows are in one cluster"
+        return f"{'nearly all' if noise else 'all'} rows are in one cluster"
     return None
 
 

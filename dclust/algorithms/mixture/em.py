@@ -246,9 +246,9 @@ def iterate(blocks: Blocks, mixture: Mixture, floor: Floor) -> Fit[tuple[Estimat
     It takes one pass, or more with finer arithmetic on the rare occasion that float32 proves too coarse.
     """
     dtype = mixture.arithmetic(blocks.dtype)
-    attempts = [(dtype, dtype)] * (mixture.redundancy < _FLOAT32_CANCELLATION)
-    attempts += [(dtype, _FLOAT64)] * _is_wide(mixture.covariances) + [(_FLOAT64, _FLOAT64)]
-    for density_dtype, sums_dtype in dict.fromkeys(attempts):
+    attempts = [(dtype, dtype)] if mixture.redundancy < _FLOAT32_CANCELLATION else []
+    attempts += [(dtype, _FLOAT64)] if _is_wide(mixture.covariances) else []
+    for density_dtype, sums_dtype in dict.fromkeys([*attempts, (_FLOAT64, _FLOAT64)]):
         model = mixture.packed(density_dtype)
         centres = mixture.means.astype(sums_dtype)
         statistics = yield from reduce(blocks, partial(expectation, mixture.kind, model, centres))
@@ -263,7 +263,7 @@ def iterate(blocks: Blocks, mixture: Mixture, floor: Floor) -> Fit[tuple[Estimat
 
 def iteration_work(kind: CovarianceType, n_rows: int, k: int, d: int) -> int:
     """Return a figure that is roughly in proportion to the multiply-adds of one iteration."""
-    return n_rows * k * (d + 4) * (1 + d // 8 * (kind == "full"))
+    return n_rows * k * (d + 4) * (1 + d // 8 if kind == "full" else 1)
 
 
 def require_rows(n_rows: int, n_components: int) -> None:

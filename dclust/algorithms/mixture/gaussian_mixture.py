@@ -137,7 +137,7 @@ class GaussianMixture(DensityMixin, Labeller):
         super().check(blocks)
         require_rows(blocks.layout.n_rows, self.n_components)
         what = f"{self.n_components:,} {self.covariance_type} components of {blocks.n_features:,} features"
-        simpler = "covariance_type='diag', " * (self.covariance_type in ("full", "tied"))
+        simpler = "covariance_type='diag', " if self.covariance_type in ("full", "tied") else ""
         require_memory(self, blocks, what, f"Use {simpler}fewer components, or PCA first.")
         self._given(blocks.n_features)
 

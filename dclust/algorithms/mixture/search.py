@@ -36,7 +36,7 @@ _STRAY_ROWS = 5
 
 def fewest_rows(kind: CovarianceType, n_features: int) -> int:
     """The rows that a component needs before its shape is more than chance."""
-    return _SPARE_ROWS + n_features * (kind == "full")
+    return _SPARE_ROWS + n_features if kind == "full" else _SPARE_ROWS
 
 
 def chance_gain(mixture: Mixture, n_rows: int) -> float:

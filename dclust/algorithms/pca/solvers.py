@@ -129,7 +129,7 @@ def _precisions(dtype: np.dtype, moments: Moments, factor: np.ndarray, count: in
         moments.variance.max(), (moments.variance * factor**2).max(), (moments.weight / moments.count) ** 4
     ]
     in_range = ((sizes < FLOAT32_SQUARES) & (sizes > 1 / FLOAT32_SQUARES)).all()
-    return [dtype] * bool(dtype == np.float32 and count and in_range) + [np.dtype(np.float64)]
+    return [dtype, np.dtype(float)] if dtype == np.float32 and count and in_range else [np.dtype(float)]
 
 
 def _resolved(found: Spectrum, count: int | None) -> bool:
