@@ -1,6 +1,6 @@
 """Checks an estimator's parameters against the annotations of its fields, for Python and jobs alike."""
 
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from functools import cache
 from math import inf
 from numbers import Integral, Real
@@ -54,17 +54,12 @@ def parameter_types(estimator_class: type) -> dict[str, Any]:
     return {field.name: hints[field.name] for field in fields(estimator_class)}
 
 
-@cache
-def _defaults(estimator_class: type) -> dict[str, Any]:
-    return {field.name: field.default for field in fields(estimator_class)}
-
-
 def check_parameters(estimator: Any) -> None:
     owner: type = type(estimator)
     for name, annotation in parameter_types(owner).items():
         value = getattr(estimator, name)
-        # Checking them all would take longer than a small `partial_fit`.
-        if value is not _defaults(owner)[name] and not _accepts(annotation, value):
+        # A default is a class attribute. Checking those too would take longer than a small `partial_fit`.
+        if value is not getattr(owner, name, MISSING) and not _accepts(annotation, value):
             raise InputError(f"{owner.__name__}: {name} must be {describe(annotation)}; got {value!r:.80}.")
         # Such as `truth.max() + 1`. Sizes reckoned from it would overflow its dtype.
         if isinstance(value, np.integer):

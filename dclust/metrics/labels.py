@@ -90,3 +90,8 @@ def unite(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
         return left, np.arange(len(left)), np.arange(len(left))
     distinct, codes = np.unique(np.concatenate([left, right]), return_inverse=True)
     return distinct, codes[: len(left)], codes[len(left) :]
+
+
+def rows_by_code(codes: np.ndarray, n_codes: int = 0) -> list[np.ndarray]:
+    """Return the numbers of the rows that have each code, for at least `n_codes` codes."""
+    return np.split(np.argsort(codes, kind="stable"), np.bincount(codes, minlength=n_codes).cumsum()[:-1])

@@ -17,7 +17,7 @@ from dclust.kernels.distance.pairwise import squared_distances
 from dclust.kernels.rows.random import uniform_at
 from dclust.kernels.single_use.silhouette import Band
 from dclust.metrics.dispersion import Dispersion
-from dclust.metrics.labels import codes_among, encode, labelled_rows, unite
+from dclust.metrics.labels import codes_among, encode, labelled_rows, rows_by_code, unite
 from dclust.metrics.silhouette import Silhouette, per_labelled_row, profile, silhouettes, sum_silhouettes
 from dclust.metrics.silhouette_pairs import (
     Cut,
@@ -143,7 +143,7 @@ def _standard_error(
     larger = np.maximum(found.own, found.nearest)
     slope = np.divide((shares / drawn)[found.codes], larger**2, out=np.zeros(len(rows)), where=larger > 0)
     by_own, by_nearest = -slope * found.nearest, slope * np.nan_to_num(found.own)
-    members, visitors = (_grouped(codes, len(sizes)) for codes in (found.codes, found.neighbours))
+    members, visitors = (rows_by_code(codes, len(sizes)) for codes in (found.codes, found.neighbours))
     variance = 0.0
     for code in np.flatnonzero((drawn > 1) & (drawn < sizes)):
         own, others = members[code], visitors[code]
@@ -155,11 +155,6 @@ def _standard_error(
         spread = np.var(direct + indirect, ddof=1)
         variance += spread * (1 - drawn[code] / sizes[code]) / drawn[code]
     return float(np.sqrt(variance))
-
-
-def _grouped(codes: np.ndarray, n_clusters: int) -> list[np.ndarray]:
-    ends = np.cumsum(np.bincount(codes, minlength=n_clusters))
-    return np.split(np.argsort(codes, kind="stable"), ends[:-1])
 
 
 def _against_sample(

@@ -11,6 +11,7 @@ from dclust.engine.context import current, local_threads
 from dclust.engine.threads import on_threads
 from dclust.kernels.simd.vectors import n_lanes, padded
 from dclust.kernels.single_use.affinity_propagation import STRIP, break_ties, sweep
+from dclust.metrics.labels import rows_by_code
 
 # With fewer rows, handing a sweep to threads takes longer than the sweep.
 _THREADED_ROWS = 800
@@ -99,8 +100,7 @@ def _all_alike(similarities: np.ndarray, preferences: np.ndarray) -> bool:
 def refined(similarities: np.ndarray, preferences: np.ndarray, exemplars: np.ndarray) -> np.ndarray:
     """Replace each exemplar by the member of its cluster that serves the cluster best."""
     np.fill_diagonal(similarities, preferences)
-    labels = most_similar(similarities, exemplars)
-    clusters = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+    clusters = rows_by_code(most_similar(similarities, exemplars))
     totals = (similarities[members[:, None], members].sum(axis=0, dtype=np.float64) for members in clusters)
     return np.sort([members[total.argmax()] for members, total in zip(clusters, totals, strict=True)])
 

@@ -1,8 +1,7 @@
 """What every model made of centres shares: the assignment pass, and the per-row outputs."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -18,14 +17,10 @@ from dclust.kernels.rows.norms import has_direction, unit_rows
 Metric = Literal["euclidean", "cosine"]
 
 
-@dataclass(frozen=True)
-class Members:
+class Members(NamedTuple):
     """Weighted sums over the rows nearest each centre, taken about that centre."""
 
     sums: np.ndarray  # (centres, features + 2), as `cluster_sums` gives them
-
-    def merge(self, other: Self) -> Self:
-        return type(self)(self.sums + other.sums)
 
     @property
     def offsets(self) -> np.ndarray:

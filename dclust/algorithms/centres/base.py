@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import clone
 
 from dclust.algorithms.base import Clusterer, TransformsFloats
-from dclust.algorithms.centres.assignment import centre_outputs
+from dclust.algorithms.centres.assignment import centre_outputs, metric_of
 from dclust.algorithms.centres.warm_start import Earlier, EarlierCentres
 from dclust.algorithms.parameters import given_array
 from dclust.engine.block import Output
@@ -30,7 +30,7 @@ class CentreModel(TransformsFloats, Clusterer):
         return successor
 
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
-        return centre_outputs(self.cluster_centers_, dtype)
+        return centre_outputs(self.cluster_centers_, dtype, metric_of(self))
 
     def transform(self, X: Any) -> Any:
         """Return each row's distance to every centre.

@@ -110,11 +110,12 @@ def choose_k(
     return choice
 
 
-def check_choice(estimator: Any, blocks: Blocks, ks: Iterable[int], criterion: Criterion) -> None:
-    """Refuse whatever can be refused without reading data."""
+def check_choice(estimator: Any, blocks: Blocks, ks: Iterable[int], criterion: Criterion) -> list[int]:
+    """Refuse whatever can be refused without reading data, and return the candidates in order."""
     ks = _checked(estimator, ks, criterion)
     for k in (ks[0], ks[-1]):
         with_k(estimator, k).check(blocks)
+    return ks
 
 
 def choice_cost(
@@ -133,8 +134,7 @@ def choosing(
     incumbent: Incumbent | None = None,
 ) -> Fit[Choice]:
     """`choose_k` as passes. The estimator is left unfitted, and the best has no per-row attributes."""
-    ks = _checked(estimator, ks, criterion)
-    check_choice(estimator, blocks, ks, criterion)
+    ks = check_choice(estimator, blocks, ks, criterion)
     rng = generator(getattr(clone(estimator), "random_state", 0))
     # The estimator draws from this same stream, so its first numbers would tie our samples to its own.
     rng, own_rng = rng.spawn(2)

@@ -15,7 +15,6 @@ from dclust.engine.driver import drive
 from dclust.engine.memory import keep
 from dclust.engine.passes import Fit, together
 from dclust.engine.sampling import draw_sample, largest_sample
-from dclust.metrics.dispersion import Dispersion
 from dclust.metrics.scoring import Scoring
 
 Criterion = Literal["gap", "elbow", "silhouette", "calinski_harabasz", "bic"]
@@ -108,7 +107,7 @@ def trace_curve(
     scoring = Scoring(names, distance=metric_of(estimator), seed=seed, sample_size=_SILHOUETTE_ROWS)
     scores, dispersions = zip(*(yield from score_candidates(models, blocks, scoring)), strict=True)
     inertias = {k: each.inertia() for k, each in zip(fitted_ks, dispersions, strict=True)}
-    weight, total = float(dispersions[0].sizes.sum()), _total(dispersions[0])
+    weight, total = float(dispersions[0].sizes.sum()), dispersions[0].inertia() + dispersions[0].between()
 
     errors = []
     if criterion == "gap":
@@ -131,10 +130,6 @@ def trace_curve(
         {k: each.means for k, each in zip(fitted_ks, dispersions, strict=True)},
         weight,
     )
-
-
-def _total(clusters: Dispersion) -> float:
-    return clusters.inertia() + clusters.between()
 
 
 def _reference_inertias(

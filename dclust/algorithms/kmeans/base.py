@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from dclust.algorithms.base import Cost
-from dclust.algorithms.centres.assignment import Members, Metric, assign, centre_outputs, in_metric
+from dclust.algorithms.centres.assignment import Members, Metric, assign, in_metric
 from dclust.algorithms.centres.base import CentreModel, given_centres
 from dclust.algorithms.centres.search import LAST_ROWS_PER_CENTRE, search
 from dclust.algorithms.centres.staying import Start, search_from
 from dclust.algorithms.parameters import require_rows
-from dclust.engine.block import Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
 from dclust.engine.layout import MAX_BLOCK_BYTES
@@ -90,9 +89,6 @@ class BaseKMeans(CentreModel):
         # A summary may wait at each level of the merge tree.
         n_summaries = max(6, (n_rows * row_bytes // MAX_BLOCK_BYTES).bit_length())
         return Cost(passes, n_summaries * model_bytes, driver_bytes=2 * sample_bytes + 10 * model_bytes)
-
-    def outputs(self, dtype: np.dtype) -> dict[str, Output]:
-        return centre_outputs(self.cluster_centers_, dtype, self.metric)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the inertia of these rows, so that higher is better.

@@ -8,7 +8,7 @@ import numpy as np
 from dclust.algorithms.base import Cost
 from dclust.algorithms.centres.assignment import Metric, assign, in_metric
 from dclust.algorithms.centres.coreset import Pilot, early_pilot, sample_size, weighted_sample
-from dclust.algorithms.centres.lloyd import Solution, Stop, lloyd
+from dclust.algorithms.centres.lloyd import Stop, lloyd
 from dclust.algorithms.centres.search import last_sample_size
 from dclust.algorithms.centres.staying import staying
 from dclust.algorithms.kmeans.base import BaseKMeans
@@ -123,7 +123,11 @@ class KMeans(BaseKMeans):
         if len(stored) > 1:
             found = yield from together(assign(blocks, centres) for centres in stored)
             best = int(np.argmin([members.inertia for members in found]))
-        self._record_solution(solutions[best], blocks.dtype)
+        solution = solutions[best]
+        self._record(solution.centres.points, solution.inertia, blocks.dtype)
+        self.n_iter_, self.stop_reason_ = solution.n_iter, solution.reason
+        self.inertias_ = self._in_metric(1.0) * np.array(solution.inertias)
+        self.converged_ = solution.reason != "max_iter"
         yield from as_closing(self._measure(blocks, stored[best]))
 
     def _measure(self, blocks: Blocks, centres: Centres) -> Fit[None]:
@@ -131,12 +135,6 @@ class KMeans(BaseKMeans):
         members = yield from assign(blocks, centres)
         self.inertia_ = self._in_metric(members.inertia)
         self._warn_of_empty_clusters(members)
-
-    def _record_solution(self, solution: Solution, dtype: np.dtype) -> None:
-        self._record(solution.centres.points, solution.inertia, dtype)
-        self.n_iter_, self.stop_reason_ = solution.n_iter, solution.reason
-        self.inertias_ = self._in_metric(1.0) * np.array(solution.inertias)
-        self.converged_ = solution.reason != "max_iter"
 
     def _starts(self, blocks: Blocks) -> Fit[tuple[list[np.ndarray], Stop]]:
         if not self._searches and not isinstance(self.init, str):

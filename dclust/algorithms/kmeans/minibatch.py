@@ -147,9 +147,7 @@ class MiniBatchKMeans(BaseKMeans):
                 if self.converged_ or learner.n_steps >= self.max_iter * n_rows // batch_rows:
                     self.n_iter_ = -(-learner.n_steps * batch_rows // n_rows)
                     estimate = progress.smoothed * sample.weights.sum()
-                    if last := (yield from self._finish(blocks, centres, learner, estimate)):
-                        self._warn_of_empty_clusters(last)
-                    return
+                    return (yield from self._finish(blocks, centres, learner, estimate))
             if len(sample) < n_rows:
                 size *= _ROUND_GROWTH
                 del sample  # to make room for the next
@@ -164,8 +162,7 @@ class MiniBatchKMeans(BaseKMeans):
         learner = Learner(
             solution.centres.points, solution.members.weights, self.metric, self.reassignment_ratio
         )
-        if last := (yield from self._finish(blocks, solution.centres, learner, solution.inertia)):
-            self._warn_of_empty_clusters(last)
+        yield from self._finish(blocks, solution.centres, learner, solution.inertia)
 
     def _round(self, blocks: Blocks, size: int, rng: np.random.Generator) -> Fit[tuple[Sample, int]]:
         size = max(
@@ -195,14 +192,15 @@ class MiniBatchKMeans(BaseKMeans):
         return Learner(points, counts, self.metric, self.reassignment_ratio)
 
     def _finish(
-        self, blocks: Blocks, earlier: Centres, learner: Learner, estimate: float
-    ) -> Fit[Members | None]:
+        self, blocks: Blocks, earlier: Centres, learner: Learner, estimate: float, is_final: bool = True
+    ) -> Fit[None]:
         """Set the fitted attributes. `estimate` stands for the inertia if labels are not wanted."""
         stored = earlier.moved_to(learner.points.astype(blocks.dtype))
         members = (yield from assign(blocks, stored)) if self.compute_labels else None
         self._record(stored.points, members.inertia if members else estimate, blocks.dtype)
         self.counts_, self.n_steps_ = learner.counts, learner.n_steps
-        return members
+        if members and is_final:
+            self._warn_of_empty_clusters(members)
 
     def _fit_blocks(self, blocks: Blocks) -> Blocks:
         if self.compute_labels:
@@ -291,7 +289,7 @@ class MiniBatchKMeans(BaseKMeans):
             rng = self.__dict__.setdefault("_rng", generator(self.random_state))
             sample, _ = drive(self._round(blocks, self._batch_rows, rng))
             learner.reassign(sample.rows, sample.weights, members, rng)
-        drive(self._finish(blocks, centres, learner, members.inertia))
+        drive(self._finish(blocks, centres, learner, members.inertia, is_final=False))
         if self.compute_labels:
             self.labels_ = map_rows(given, self.outputs(given.dtype)["labels"])
         return self

@@ -139,6 +139,7 @@ def _add_wide_rows(
     return np.concatenate(logs)
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def maximisation(
     kind: CovarianceType, statistics: Statistics, centres: np.ndarray, floor: Floor
 ) -> Estimate | None:
@@ -253,8 +254,7 @@ def iterate(blocks: Blocks, mixture: Mixture, floor: Floor) -> Fit[tuple[Estimat
         centres = mixture.means.astype(sums_dtype)
         statistics = yield from reduce(blocks, partial(expectation, mixture.kind, model, centres))
         require_rows(statistics.n_rows, len(mixture.means))
-        with np.errstate(invalid="ignore", over="ignore"):
-            estimate = maximisation(mixture.kind, statistics, centres, floor)
+        estimate = maximisation(mixture.kind, statistics, centres, floor)
         if estimate is not None:
             break
     bound = statistics.log_likelihood / statistics.counts.sum() + mixture.log_heights.max()

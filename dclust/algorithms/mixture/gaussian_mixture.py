@@ -13,10 +13,18 @@ from sklearn.utils.validation import check_is_fitted
 from dclust.algorithms.base import Clusterer, Cost, Labeller
 from dclust.algorithms.centres.assignment import centre_outputs
 from dclust.algorithms.centres.coreset import Pilot, early_pilot, weighted_sample
-from dclust.algorithms.centres.warm_start import EARLIER, Earlier
+from dclust.algorithms.centres.warm_start import Earlier
 from dclust.algorithms.demand import require_memory
 from dclust.algorithms.mixture.components import CovarianceType, Mixture, n_parameters, per_row
-from dclust.algorithms.mixture.em import RUN_RESPONSIBILITIES, Estimate, Floor, Run, em, require_rows
+from dclust.algorithms.mixture.em import (
+    RUN_RESPONSIBILITIES,
+    Estimate,
+    Floor,
+    Run,
+    em,
+    maximisation,
+    require_rows,
+)
 from dclust.algorithms.mixture.given_parts import Given, covariance_shape, given_start, stacked, unstacked
 from dclust.algorithms.mixture.rounding import rounding_variances
 from dclust.algorithms.mixture.start import Starter, StartMethod, largest_start, sample_size
@@ -181,7 +189,7 @@ class GaussianMixture(DensityMixin, Labeller):
         floor = Floor(self.reg_covar, rounding_variances(sample.rows) if self.reg_covar is None else 0.0)
         starter = Starter(kind, k, self.init_params, given, floor, rng)
         fresh = self._fresh_run(starter, blocks, sample, n_rows)
-        if self._earlier is None or (earlier := self._earlier.estimate(kind, floor)) is None:
+        if self._earlier is None or (earlier := maximisation(kind, *self._earlier, floor)) is None:
             return (yield from fresh)
         # EM alone never moves a component to a new group, but a fresh start does.
         old, new = yield from together([em(blocks, earlier, floor, self.tol, self.max_iter), fresh])
@@ -223,9 +231,7 @@ class GaussianMixture(DensityMixin, Labeller):
         is_free = all(part is None for part in (self.weights_init, self.means_init, self.precisions_init))
         if is_free and isinstance(last, GaussianMixture) and len(last.means_) == self.n_components:
             mixture = last._mixture(last.rounding_)
-            successor._earlier = yield from carried_over(
-                mixture, earlier.placed(), EARLIER, self.covariance_type
-            )
+            successor._earlier = yield from carried_over(mixture, earlier.placed(), self.covariance_type)
         return successor
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:

@@ -32,6 +32,7 @@ from dclust.engine.sampling import GROWTH, Sample, largest_sample
 from dclust.engine.threads import blas_threads
 from dclust.kernels.centres.nearest import Centres
 from dclust.kernels.centres.seeding import plus_plus
+from dclust.metrics.labels import rows_by_code
 
 StartMethod = Literal["kmeans", "k-means++", "random", "random_from_data"]
 
@@ -82,8 +83,7 @@ class Starter:
             nearest = Centres(self._centres(sample, is_first), blocks.dtype)
             centres, summarise = nearest.points, partial(_assigned, self.kind, nearest)
         statistics = yield from reduce(blocks, summarise)
-        with np.errstate(invalid="ignore", over="ignore"):
-            found = maximisation(self.kind, statistics, centres.astype(np.float64), self.floor)
+        found = maximisation(self.kind, statistics, centres.astype(np.float64), self.floor)
         mixture, collapsed = require(found, statistics, self.floor)
         return Estimate(replace(mixture, **self.given.fields()), collapsed)
 
@@ -114,8 +114,7 @@ class Starter:
     def _of_groups(self, part: Sample, labels: np.ndarray, n_groups: int) -> Estimate | None:
         centres = part.rows[(labels == np.arange(n_groups)[:, None]).argmax(axis=1)].astype(np.float64)
         statistics = _grouped(self.kind, centres, part.rows, part.weights, labels)
-        with np.errstate(invalid="ignore", over="ignore"):
-            return maximisation(self.kind, statistics, centres, self.floor)
+        return maximisation(self.kind, statistics, centres, self.floor)
 
     def as_blocks(self, sample: Sample) -> Blocks:
         n_rows, n_features = sample.rows.shape
@@ -154,9 +153,7 @@ def _assigned(kind: CovarianceType, nearest: Centres, block: Block) -> Statistic
 def _grouped(
     kind: CovarianceType, centres: np.ndarray, rows: np.ndarray, weights: np.ndarray, labels: np.ndarray
 ) -> Statistics:
-    groups = np.split(
-        labels.argsort(kind="stable"), np.bincount(labels, minlength=len(centres)).cumsum()[:-1]
-    )
+    groups = rows_by_code(labels, len(centres))
     statistics = no_statistics(kind, *centres.shape)
     add_members(statistics, centres, ((rows.take(group, axis=0), weights[group]) for group in groups))
     return statistics

@@ -1,19 +1,16 @@
 """Going on from an earlier mixture, though the transforms before it have been fitted again."""
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
+from dclust.algorithms.centres.warm_start import EARLIER
 from dclust.algorithms.mixture.components import CovarianceType, Mixture, per_row
 from dclust.algorithms.mixture.em import (
     RUN_RESPONSIBILITIES,
-    Estimate,
-    Floor,
     Run,
     Statistics,
     add_members,
-    maximisation,
     no_statistics,
 )
 from dclust.algorithms.mixture.search import chance_gain
@@ -29,25 +26,16 @@ _CLEAR_GAIN = 0.05
 _NEW_GROUP_GAIN = 1
 
 
-class Carried(NamedTuple):
-    """Tonight's rows, summed as the earlier mixture shares them out."""
-
-    statistics: Statistics
-    centres: np.ndarray
-
-    def estimate(self, kind: CovarianceType, floor: Floor) -> Estimate | None:
-        with np.errstate(invalid="ignore", over="ignore"):
-            return maximisation(kind, self.statistics, self.centres, floor)
-
-
-def carried_over(earlier: Mixture, blocks: Blocks, column: str, kind: CovarianceType) -> Fit[Carried | None]:
-    """An expectation step in the earlier space, which `column` holds, with its sums taken in this one."""
+def carried_over(
+    earlier: Mixture, blocks: Blocks, kind: CovarianceType
+) -> Fit[tuple[Statistics, np.ndarray] | None]:
+    """Sum the rows as the earlier mixture shares them out. Return the sums and the centres they are about."""
     total, n_rows = (yield from reduce(blocks, _row_sum)) or (0, 0)
     if not n_rows:
         return None
     centres = np.tile(total / n_rows, (len(earlier.means), 1))
-    statistics = yield from reduce(blocks, partial(_shared_as_before, earlier, column, kind, centres))
-    return Carried(statistics, centres) if statistics.counts.all() else None
+    statistics = yield from reduce(blocks, partial(_shared_as_before, earlier, kind, centres))
+    return (statistics, centres) if statistics.counts.all() else None
 
 
 def is_clearly_better(fresh: Run, earlier: Run, sample: Sample, n_rows: int) -> bool:
@@ -68,9 +56,9 @@ def _row_sum(block: Block) -> tuple[np.ndarray, int]:
 
 
 def _shared_as_before(
-    earlier: Mixture, column: str, kind: CovarianceType, centres: np.ndarray, block: Block
+    earlier: Mixture, kind: CovarianceType, centres: np.ndarray, block: Block
 ) -> Statistics:
-    before, statistics = block.columns[column], no_statistics(kind, *centres.shape)
+    before, statistics = block.columns[EARLIER], no_statistics(kind, *centres.shape)
     model = earlier.packed(earlier.arithmetic(before.dtype))
     placed, step = np.flatnonzero(np.isfinite(before[:, 0])), max(256, RUN_RESPONSIBILITIES // len(centres))
     for start in range(0, len(placed), step):

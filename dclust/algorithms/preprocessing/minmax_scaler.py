@@ -61,11 +61,8 @@ class MinMaxScaler(Scaler):
         assert moments.low is not None
         assert moments.high is not None
         low, high = self.feature_range
-        self.data_min_, self.data_max_, self.data_range_ = (
-            moments.low,
-            moments.high,
-            moments.high - moments.low,
-        )
+        self.data_min_, self.data_max_ = moments.low, moments.high
+        self.data_range_ = moments.high - moments.low
         self.scale_ = (high - low) / moments.as_divisor(self.data_range_, _DEVIATIONS_IN_RANGE)
         self.min_ = low - self.data_min_ * self.scale_
         self.n_samples_seen_ = moments.count

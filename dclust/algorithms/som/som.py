@@ -181,11 +181,8 @@ class SelfOrganizingMap(CentreModel, Unweighted):
         self.cluster_centers_ = units.points.astype(blocks.dtype)
         self.n_clusters_, self.n_iter_ = lattice.n_units, self.n_epochs
         self.unit_positions_, self.u_matrix_ = lattice.places, lattice.u_matrix(self.cluster_centers_)
-        hits, distance = yield from reduce(blocks, partial(_matches, units.rounded(blocks.dtype)))
-        self.hits_, self.quantization_error_ = (
-            hits.reshape(self.u_matrix_.shape),
-            float(distance / hits.sum()),
-        )
+        hits, self.quantization_error_ = yield from _quantization(blocks, units.rounded(blocks.dtype))
+        self.hits_ = hits.reshape(self.u_matrix_.shape)
         self.topographic_error_ = self._topographic_error(Blocks.of(sample.rows))
 
     def _start(self, rows: np.ndarray, lattice: Lattice, rng: np.random.Generator) -> np.ndarray:
@@ -216,10 +213,7 @@ class SelfOrganizingMap(CentreModel, Unweighted):
         3.0
         """
         blocks = self._new_blocks(X)
-        hits, distance = drive(
-            reduce(blocks, partial(_matches, Centres(self.cluster_centers_, blocks.dtype)))
-        )
-        return float(distance / hits.sum())
+        return drive(_quantization(blocks, Centres(self.cluster_centers_, blocks.dtype)))[1]
 
     def topographic_error(self, X: Any) -> float:
         """Return the share of these rows whose two nearest units do not touch on the grid.
@@ -249,6 +243,12 @@ class SelfOrganizingMap(CentreModel, Unweighted):
         count = partial(_count_folds, NeighbourIndex(self.cluster_centers_), self._lattice)
         n_folds, n_rows = drive(reduce(blocks, count))
         return n_folds / n_rows
+
+
+def _quantization(blocks: Blocks, units: Centres) -> Fit[tuple[np.ndarray, float]]:
+    """Count each unit's rows, and find the mean distance from a row to its unit. One pass."""
+    hits, distance = yield from reduce(blocks, partial(_matches, units))
+    return hits, float(distance / hits.sum())
 
 
 def _matches(units: Centres, block: Block) -> tuple[np.ndarray, float]:
