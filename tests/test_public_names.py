@@ -24,10 +24,9 @@ def test_open_table_spells_out_the_keys_of_input():
     assert set(inspect.signature(dclust.open_table).parameters) == keys
 
 
-@pytest.mark.parametrize("package", [dclust, dclust.metrics], ids=lambda package: package.__name__)
-def test_a_type_checker_knows_every_public_name_and_no_other(package, tmp_path):
-    names = [f"{package.__name__}.{name}" for name in package.__all__]
-    lines = ["import dclust", *(f"reveal_type({name})" for name in names), f"{package.__name__}.absent"]
+def test_a_type_checker_knows_every_public_name_and_no_other(tmp_path):
+    names = [f"{package.__name__}.{name}" for package in (dclust, dclust.metrics) for name in package.__all__]
+    lines = ["import dclust", *(f"reveal_type({name})" for name in names), "dclust.absent"]
     # Other libraries are not read, which would take a minute.
     options = ["--no-site-packages", "--follow-imports=silent", "--output=json", f"--cache-dir={tmp_path}"]
     (program := tmp_path / "program.py").write_text("\n".join(lines))
