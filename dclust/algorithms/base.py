@@ -80,7 +80,7 @@ class Estimator(BaseEstimator):
     @classmethod
     @cache
     def _get_param_names(cls) -> list[str]:
-        """scikit-learn inspects the signature in every `clone`, which takes as long as a small fit's pass."""
+        """List the parameters once. Inspecting the signature in every `clone` takes as long as a pass."""
         return super()._get_param_names()
 
     def _fit(self, blocks: Blocks) -> Fit[None]:
@@ -250,7 +250,17 @@ class Unweighted(Estimator):
 
 
 class TransformsFloats(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
-    """What scikit-learn is told of a `transform` that keeps float32."""
+    """What scikit-learn is told of a `transform`: its width, and that it keeps float32."""
+
+    n_features_in_: int
+
+    def n_features_out(self, n_features: int) -> int:
+        """Return the width of the output. Before the fit, it is the most that the width can be."""
+        return n_features
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_features_out(self.n_features_in_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -262,10 +272,6 @@ class Transformer(TransformsFloats, Estimator):
     """A step that maps rows to new rows. Its outputs include `embedding`, the transformed rows."""
 
     arrays = frozenset({"embedding"})
-
-    def n_features_out(self, n_features: int) -> int:
-        """The width of the output, at most, before the fit."""
-        return n_features
 
     def transformed(self, blocks: Blocks, training: bool = False) -> Blocks:
         """The input of the next step. `training` says that these are the rows of the fit."""
@@ -321,10 +327,6 @@ class Transformer(TransformsFloats, Estimator):
     def _embedding(self, blocks: Blocks) -> Output:
         """Return the function that transforms new rows."""
         return self.outputs(blocks.dtype)["embedding"]
-
-    @property
-    def _n_features_out(self) -> int | None:
-        return self.outputs(np.dtype(np.float64))["embedding"].width
 
 
 class Labeller(Estimator):

@@ -53,8 +53,7 @@ class CentreModel(TransformsFloats, Clusterer):
         """
         return self._apply("distances", X)
 
-    @property
-    def _n_features_out(self) -> int:
+    def n_features_out(self, n_features: int) -> int:
         return self.n_clusters_
 
 

@@ -103,10 +103,6 @@ class TSNE(GatheredTransformer):
     def embedding_(self) -> np.ndarray:
         return self.point_values_
 
-    @property
-    def _n_features_out(self) -> int:
-        return self.embedding_.shape[1]
-
     def n_features_out(self, n_features: int) -> int:
         return self.n_components
 

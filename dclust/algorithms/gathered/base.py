@@ -121,7 +121,7 @@ class Gathered(Unweighted):
         n_features, dtype = blocks.n_features, blocks.dtype
         own = self._demand(n_rows, n_features, dtype)
         as_landmarks = n_rows < blocks.layout.n_rows and self._takes_landmarks()
-        serial = own.serial_seconds + as_landmarks * seeding_seconds(n_rows, n_features)
+        serial = own.serial_seconds + (seeding_seconds(n_rows, n_features) if as_landmarks else 0)
         return Demand(self._whole_bytes(n_rows, n_features, dtype), serial, own.threaded_seconds)
 
     def _check_feasible(self, n_rows: int, blocks: Blocks) -> None:

@@ -8,7 +8,10 @@ import numpy as np
 from dclust.algorithms.demand import Demand
 from dclust.algorithms.gathered.base import Landmarks, Solution
 from dclust.algorithms.gathered.clusterer import GatheredClusterer
-from dclust.algorithms.gathered.precomputed import require_similarities, symmetric_copy
+from dclust.algorithms.gathered.precomputed import (
+    require_similarities,
+    symmetric_copy,
+)
 from dclust.algorithms.kmeans.kmeans import KMeans
 from dclust.algorithms.neighbours import pair_seconds, search_seconds
 from dclust.algorithms.parameters import ClusterCount, Count, Positive, Range, Seed
