@@ -31,6 +31,7 @@ autosummary_imported_members = True
 autodoc_typehints = "none"  # the docstrings give types, with shapes
 autodoc_preserve_defaults = True
 napoleon_use_ivar = True
+strip_signature_backslash = True  # otherwise a fitted attribute loses its last underscore
 napoleon_use_rtype = False
 
 
