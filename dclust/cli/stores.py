@@ -56,13 +56,22 @@ def inspect(
 
 
 def import_(
-    file: Annotated[str, Argument(metavar="FILE", help="A CSV, Parquet or .npy file.")],
+    sources: Annotated[
+        list[str],
+        Argument(
+            metavar="SOURCE...",
+            help="A file, folder or glob of CSV, Parquet, .npy, NetCDF or rasters; or an .h5ad file.",
+        ),
+    ],
     store: NewStore,
     truth: Annotated[str | None, Option(metavar="COLUMN", help="Known labels, for the array truth.")] = None,
     ids: Annotated[str | None, Option(metavar="COLUMN", help="Names of rows, for the array ids.")] = None,
     drop: Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave out; may be repeated.")] = None,
     take: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Make a feature; may be repeated.")
+    ] = None,
+    date: Annotated[
+        str | None, Option(metavar="FORMAT", help="How file names spell their date, such as %d-%m-%Y.")
     ] = None,
     delimiter: Annotated[str | None, _csv_option(help="Between cells, such as ';' or tab.")] = None,
     decimal: Annotated[str | None, _csv_option(help="The decimal mark: '.' or ','.")] = None,
@@ -75,7 +84,7 @@ def import_(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Convert a table to Zarr. Its measurements, or its embedding, become the array data.
+    """Convert tables, rasters, NetCDF or AnnData to one Zarr store.
 
     Example: dclust import seeds.csv seeds.zarr --truth variety
     """
@@ -83,20 +92,37 @@ def import_(
     from dclust.data.importing.source import Options
 
     options = Options(
-        truth, ids, drop, delimiter, decimal, thousands, missing, encoding, skip_rows, header, last_line, take
+        truth,
+        ids,
+        drop,
+        delimiter,
+        decimal,
+        thousands,
+        missing,
+        encoding,
+        skip_rows,
+        header,
+        last_line,
+        take,
+        date,
     )
-    source = import_file(file, store, options, force)
+    source = import_file(sources, store, options, force)
     if as_json:
         facts = {
             "store": store,
             "shape": source.shape,
+            "arrays": source.arrays,
             "taken": source.taken,
             "left": source.left,
             "kept": source.kept,
         }
         print(json.dumps(facts | {"truth": truth, "ids": ids, "notes": source.notes}))
         return
-    lines = [f"Wrote {' x '.join(f'{size:,}' for size in source.shape)} values to the array data of {store}."]
+    lines = [
+        f"Wrote {' x '.join(f'{size:,}' for size in sizes.values())} values to the array {name} of {store}"
+        + ("." if "row" in sizes else f", along {', '.join(sizes)}.")
+        for name, sizes in source.arrays.items()
+    ]
     lines += [f"Took: {listed([repr(name) for name in source.taken], 50)}."] if source.taken else []
     lines += [f"Took {name!r} as {role}." for role, name in (("truth", truth), ("ids", ids)) if name]
     lines += [f"Left {name!r}: {reason}." for name, reason in source.left.items()]

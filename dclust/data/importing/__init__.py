@@ -1,1 +1,1 @@
-"""CSV, Parquet and .npy files to Zarr, a batch at a time."""
+"""`dclust import`: tables, rasters, NetCDF and AnnData files to a Zarr store, a piece at a time."""

@@ -41,6 +41,13 @@ class Serial:
             self.is_distinct = self.is_whole and len(np.unique(seen)) == len(seen)
             self.seen = seen if self.is_distinct else np.empty(0)
 
+    def add(self, later: "Serial") -> None:
+        """Take in the same column of a later file."""
+        self.is_whole &= later.is_whole
+        if not (later.is_distinct or self.is_settled):
+            self.is_distinct, self.seen = False, np.empty(0)
+        self.watch(later.seen)
+
     def counts_rows(self) -> bool:
         """Whether the values rise by one, or lie so close that measurements would have tied many times."""
         if len(self.seen) < _FEWEST_ROWS or np.abs(self.seen).max() >= 2**53:
@@ -79,7 +86,7 @@ def not_features(
 
 
 def _embeddings(widths: Mapping[str, int | None]) -> dict[str, list[str]]:
-    """The columns of each: one of long lists, or many such as emb_0, emb_1 and so on."""
+    """The columns of each embedding: one of long lists, or many such as emb_0, emb_1 and so on."""
     found, numbered = {}, defaultdict(list)
     for name, width in widths.items():
         if width is None:

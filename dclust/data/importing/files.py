@@ -1,52 +1,44 @@
-"""The way in: chooses a reader by the suffix, and writes the store."""
+"""The way in: finds the files, chooses their reader, and writes the store."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
+from pkgutil import resolve_name
 
-import pyarrow as pa
-
-from dclust.data.importing.binary import npy_source, parquet_source
+from dclust.data.importing.file_lists import find_files
 from dclust.data.importing.source import Options, Source
-from dclust.data.importing.text import csv_source
-from dclust.data.output.new_stores import check_target, write_store
-from dclust.data.storage.locations import Location, is_url, resolve
+from dclust.data.output.new_stores import check_target, new_store
+from dclust.data.storage.locations import Location, resolve
 from dclust.errors import InputError
 
-_READERS = {".npy": npy_source, ".parquet": parquet_source, ".pq": parquet_source}
-_OTHER_FORMATS = (".h5", ".h5ad", ".json", ".nc", ".npz", ".ods", ".tif", ".tiff", ".xls", ".xlsx", ".zip")
+# By name, so that only the libraries of the kind at hand are imported.
+_READERS = {
+    "AnnData": "arrays.anndata_files:anndata_source",
+    "CSV": "tables.csv_files:csv_source",
+    "NetCDF": "arrays.netcdf_files:netcdf_source",
+    "NumPy": "tables.npy_files:npy_source",
+    "Parquet": "tables.parquet_files:parquet_source",
+    "raster": "arrays.raster_files:raster_source",
+    "VRT": "arrays.raster_files:raster_source",
+}
 
 
-def import_file(path: Location, location: Location, options: Options, force: bool = False) -> Source:
-    if is_url(path):
-        raise InputError("The file to import must be on this machine. Download it first.")
-    path = Path(path)
-    if not path.is_file():
-        raise InputError(f"{path} is not a file.")
-    if path.suffix.lower() in _OTHER_FORMATS:
-        raise InputError(f"{path} is not CSV, Parquet or .npy. Save it as one of those, or as Zarr.")
-    if path.resolve().is_relative_to(Path(resolve(location)).resolve()):
-        raise InputError(f"The store {location} would replace {path} itself. Choose another place.")
+def import_file(
+    sources: Location | Sequence[Location], location: Location, options: Options, force: bool = False
+) -> Source:
+    """Convert a file, a folder or a glob, or several of those, to one new Zarr store."""
+    files = find_files([sources] if isinstance(sources, str | PathLike) else sources)
+    target = Path(resolve(location)).resolve()
+    for path in files.paths:
+        if path.resolve().is_relative_to(target):
+            raise InputError(f"The store {location} would replace {path} itself. Choose another place.")
     check_target(location, force)
-    try:
-        source = _READERS.get(path.suffix.lower(), csv_source)(path, _checked(options))
-        if not source.shape[0]:
-            raise InputError(f"{path} holds no rows.")
-        if not source.shape[1]:
-            found = "; ".join(f"{name} ({reason})" for name, reason in list(source.left.items())[:5])
-            raise InputError(f"{path} has no column of numbers: {found}. Is --delimiter needed?")
-        write_store(location, source.batches(), source.shape[0], source.feature_names, force)
-    except UnicodeError:
-        raise InputError(
-            f"{path} is not text in {options.encoding or 'UTF-8'}. Save it as CSV UTF-8, or name its "
-            "encoding, such as --encoding cp1252 or --encoding utf-16."
-        ) from None
-    except (pa.ArrowException, PermissionError) as error:
-        raise InputError(f"Cannot import {path}: {str(error)[:300]}") from None
-    except OSError as error:
-        if error.errno is not None or "://" in str(error):
-            raise
-        raise InputError(f"{path} is truncated or damaged: {error}") from None
-    return source
+    source: Source = resolve_name(f"{__package__}.{_READERS[files.kind]}")(files, _checked(options))
+    with new_store(location, force) as group:
+        source.write(group)
+    joined = [f"Joined {len(files.paths):,} files."] if files.paths[1:] else []
+    return replace(source, notes=joined + files.notes + source.notes)
 
 
 def _checked(options: Options) -> Options:

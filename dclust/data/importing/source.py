@@ -1,19 +1,22 @@
-"""What every kind of file gives the importer."""
+"""What the readers of all kinds of file share: the options they take, and the `Source` they give."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
 
-from dclust.data.output.new_stores import Batch
 from dclust.errors import InputError, listed
 
 _LONGEST_NAME = 60
+_TABLE_ARRAYS = ("data", "truth", "ids", "row", "feature")
 
 
 @dataclass(frozen=True)
 class Options:
-    """Those of `dclust import`. None leaves a matter to the file."""
+    """The options of `dclust import`. None leaves a matter to the file."""
 
     truth: str | None = None
     ids: str | None = None
@@ -27,8 +30,10 @@ class Options:
     header: bool | None = None
     last_line: int | None = None
     take: Sequence[str] | None = None
+    date: str | None = None
 
     def refuse_all_but(self, honoured: Sequence[str], kind: str) -> None:
+        """Refuse any option that is set and that this kind of file would ignore."""
         for option in fields(self):
             if option.name not in honoured and getattr(self, option.name) is not None:
                 raise InputError(f"--{option.name.replace('_', '-')} does not apply to {kind}.")
@@ -51,18 +56,44 @@ class Options:
 
 @dataclass(frozen=True)
 class Source:
-    shape: tuple[int, ...]
-    batches: Callable[[], Iterator[Batch]]
-    feature_names: list[str] | None = None
+    """Files that have been checked, with what will be made of them."""
+
+    arrays: dict[str, dict[str, int]]  # the main arrays, each with the size of each dimension
+    write: Callable[[Any], None]  # fills an empty Zarr group
     taken: list[str] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)  # each column with the reason
     notes: list[str] = field(default_factory=list)
     kept: dict[str, str] = field(default_factory=dict)  # the columns left but stored, each with its array
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the first of the main arrays."""
+        return tuple(next(iter(self.arrays.values())).values())
 
-def array_names(columns: Iterable[str]) -> dict[str, str]:
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    """Turn what a library raises for a file that it cannot read into an error that names the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, RuntimeError, KeyError, EOFError, TypeError) as error:
+        cause = str(error.__cause__ or error)[:300]  # rasterio keeps GDAL's message there
+        raise InputError(f"Cannot import {path}, which may be truncated or damaged: {cause}") from None
+
+
+def check_same_columns(path: Path, names: Iterable[str], first: Path, wanted: Iterable[str]) -> None:
+    """Refuse a file whose columns, in whatever order, are not those of the first file."""
+    lacking, added = sorted(set(wanted) - set(names)), sorted(set(names) - set(wanted))
+    faults = [f"{verb} {listed(odd)}" for verb, odd in (("lacks", lacking), ("adds", added)) if odd]
+    if faults:
+        raise InputError(f"{path} has other columns than {first}: it {' and '.join(faults)}.")
+
+
+def array_names(columns: Iterable[str], reserved: Iterable[str] = _TABLE_ARRAYS) -> dict[str, str]:
     """A name for each column's array that any file system takes, and that the store has no other use for."""
-    names, used = {}, {"data", "truth", "ids", "row", "feature", "zarr.json"}
+    names, used = {}, {*reserved, "zarr.json"}
     for column in columns:
         name = re.sub(r"[^\w .()-]+", "_", column)[:_LONGEST_NAME].strip("_. ") or "column"
         while name.casefold() in used:

@@ -3,11 +3,13 @@
 import os
 import shutil
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from itertools import accumulate, chain, groupby
 from math import prod
 from pathlib import Path
-from typing import Any
+from threading import Lock
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -23,13 +25,23 @@ from dclust.data.storage.locations import (
     zarr_store,
 )
 from dclust.data.storage.objects import MARKERS
+from dclust.engine.context import local_threads
 from dclust.engine.layout import Layout
+from dclust.engine.threads import on_threads
 from dclust.errors import InputError
 
 Batch = Mapping[str, np.ndarray]  # some rows of `data`, and perhaps of `truth` and `ids`
 
-_CHUNK_BYTES = 4 * 2**20
+CHUNK_BYTES = 4 * 2**20
+_SHARES_PER_THREAD = 2
 _STAGING = "dclust-new-"
+
+
+class Stream(NamedTuple):
+    """Consecutive rows that can be read apart from the others, such as a file's."""
+
+    n_rows: int
+    batches: Callable[[], Iterable[Batch]]
 
 
 def create_array(
@@ -41,7 +53,7 @@ def create_array(
     chunks: Any = None,
     **more: Any,
 ) -> Any:
-    """Every chunk is written and has a checksum, so that a lost or damaged one is never taken for data."""
+    """Create an array whose every chunk is written with a checksum, so that damage never passes for data."""
     from zarr.codecs import BloscCodec, Crc32cCodec
     from zarr.errors import ContainsArrayError
 
@@ -58,7 +70,7 @@ def create_array(
             shape=tuple(shape),
             dtype=str if dtype.kind in "OTU" else dtype,
             chunks=tuple(max(1, size) for size in chunks),
-            dimension_names=tuple(dims),
+            dimension_names=tuple(dims) or None,
             compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
             config={"write_empty_chunks": True},
             **more,
@@ -71,12 +83,13 @@ def create_array(
 
 
 def put_array(group: Any, name: str, dims: Sequence[str], values: Any, **attributes: Any) -> None:
+    """Create an array and write all its values."""
     values = np.asarray(values)
     create_array(group, name, dims, values.shape, values.dtype, attributes=attributes)[...] = values
 
 
 def consolidate(group: Any) -> None:
-    """Without consolidated metadata xarray warns; with it Zarr does, once, here."""
+    """Gather a store's metadata at its root. Without that xarray warns; with it Zarr does, once, here."""
     import zarr
 
     with warnings.catch_warnings():
@@ -85,6 +98,7 @@ def consolidate(group: Any) -> None:
 
 
 def check_target(location: Location, force: bool) -> None:
+    """Refuse a place where no new store may go. `force` allows that of another Zarr store."""
     location = resolve(location)
     if location.endswith(".zip"):
         raise InputError(f"{location}: a new store is a directory or a URL. Zip it afterwards.")
@@ -105,6 +119,19 @@ def check_target(location: Location, force: bool) -> None:
         raise InputError(f"The store {location} exists. Choose another place, or replace it with --force.")
 
 
+@contextmanager
+def new_store(location: Location, force: bool, attributes: Mapping[str, Any] | None = None) -> Iterator[Any]:
+    """Give an empty Zarr group to fill, and move it to `location` once it is whole."""
+    import zarr
+
+    location = resolve(location)
+    check_target(location, force)
+    with _staged_remotely(location) if is_url(location) else _staged_locally(location, force) as staging:
+        group = zarr.create_group(zarr_store(staging, read_only=False), attributes=dict(attributes or {}))
+        yield group
+        consolidate(group)
+
+
 def write_store(
     location: Location,
     batches: Iterable[Batch],
@@ -113,51 +140,92 @@ def write_store(
     force: bool = False,
     attributes: Mapping[str, Any] | None = None,
 ) -> None:
-    """Holds one batch and one chunk at a time."""
-    import zarr
+    """Write one stream of rows as a new store."""
+    with new_store(location, force, attributes) as group:
+        write_rows(group, [Stream(n_rows, lambda: batches)], feature_names)
 
-    location = resolve(location)
-    check_target(location, force)
-    with _staged_remotely(location) if is_url(location) else _staged_locally(location, force) as staging:
-        group = zarr.create_group(zarr_store(staging, read_only=False), attributes=dict(attributes or {}))
-        arrays: dict[str, Any] = {}
+
+def write_rows(group: Any, streams: Sequence[Stream], feature_names: Sequence[str] | None = None) -> None:
+    """Write the streams' rows one after the other. Each thread holds one batch and one chunk at a time."""
+    starts = [0, *accumulate(stream.n_rows for stream in streams)]
+    writer = _RowWriter(group, starts[-1])
+    # Neighbouring streams go to one thread, so that small ones still make up whole chunks.
+    n_shares = _SHARES_PER_THREAD * local_threads()
+    by_share = groupby(range(len(streams)), lambda number: starts[number] * n_shares // max(1, starts[-1]))
+
+    def write(numbers: list[int]) -> None:
+        batches = chain.from_iterable(streams[number].batches() for number in numbers)
+        try:
+            writer.write(batches, starts[numbers[0]], starts[numbers[-1] + 1])
+        except BaseException:
+            writer.is_abandoned = True  # or the error would wait for the other threads' whole shares
+            raise
+
+    on_threads(write, [list(numbers) for _, numbers in by_share])
+    if feature_names is not None:
+        put_array(group, "feature", ["feature"], np.array(feature_names, object))
+
+
+class _RowWriter:
+    """Lets several threads write ranges of rows to the same arrays, which the first batch defines."""
+
+    def __init__(self, group: Any, n_rows: int) -> None:
+        self._group, self._n_rows, self._lock = group, n_rows, Lock()
+        self._arrays: dict[str, Any] = {}
+        self.is_abandoned = False
+
+    def write(self, batches: Iterable[Batch], start: int, stop: int) -> None:
         waiting: list[Batch] = []
-        done = n_waiting = 0
+        end = start
         for batch in batches:
-            arrays = arrays or _create_arrays(group, batch, n_rows)
-            waiting.append(batch)
-            n_waiting += len(batch["data"])
-            ready = (
-                n_waiting if done + n_waiting == n_rows else n_waiting - n_waiting % arrays["data"].chunks[0]
-            )
-            if ready and done + ready <= n_rows:
-                joined = {name: np.concatenate([part[name] for part in waiting]) for name in arrays}
-                for name, values in joined.items():
-                    arrays[name][done : done + ready] = values[:ready]
-                waiting = [{name: values[ready:] for name, values in joined.items()}]
-                done, n_waiting = done + ready, n_waiting - ready
-        if done != n_rows or n_waiting:
-            raise InputError("The file changed while it was being read. Nothing was stored.")
-        if feature_names is not None:
-            put_array(group, "feature", ["feature"], np.array(feature_names, object))
-        consolidate(group)
+            with self._lock:
+                self._arrays = self._arrays or _create_arrays(self._group, batch, self._n_rows)
+            step, first = self._arrays["data"].chunks[0], end
+            last = first + len(batch["data"])
+            if last > stop or self.is_abandoned:
+                break
+            while end < last:
+                cut = slice(end - first, min(last, end - end % step + step) - first)
+                waiting.append({name: values[cut] for name, values in batch.items()})
+                end = first + cut.stop
+                if end % step == 0 or end == stop:
+                    # A part of a chunk is read, changed and rewritten, and another thread has the rest.
+                    with self._lock if end - start < step else nullcontext():
+                        self._put(waiting, slice(start, end))
+                    start, waiting = end, []
+        else:
+            if end == stop:
+                return
+        if not self.is_abandoned:
+            raise InputError("A file changed while it was being read. Nothing was stored.")
+
+    def _put(self, parts: list[Batch], rows: slice) -> None:
+        for name, array in self._arrays.items():
+            array[rows] = np.concatenate([part[name] for part in parts]) if parts[1:] else parts[0][name]
+
+
+def chunk_rows(n_rows: int, row_bytes: int) -> int:
+    """The rows in a chunk of a table: a few megabytes, or fewer if threads would otherwise lack blocks."""
+    return min(Layout.over((n_rows,), (1,), row_bytes).block_rows, max(1, CHUNK_BYTES // max(1, row_bytes)))
+
+
+def row_dims(n_axes: int) -> list[str]:
+    """The names of the axes of a table's array."""
+    return ["row", "feature"][:n_axes] if n_axes < 3 else [f"dim_{number}" for number in range(n_axes)]
 
 
 def _create_arrays(group: Any, batch: Batch, n_rows: int) -> dict[str, Any]:
-    row_bytes = prod(batch["data"].shape[1:]) * batch["data"].itemsize
-    step = min(Layout.over((n_rows,), (1,), row_bytes).block_rows, max(1, _CHUNK_BYTES // row_bytes))
+    step = chunk_rows(n_rows, prod(batch["data"].shape[1:]) * batch["data"].itemsize)
     arrays = {}
     for name, values in batch.items():
-        rest = values.shape[1:]
-        dims = (
-            ["row", "feature"][: values.ndim] if values.ndim < 3 else [f"dim_{n}" for n in range(values.ndim)]
-        )
+        rest, dims = values.shape[1:], row_dims(values.ndim)
         arrays[name] = create_array(group, name, dims, (n_rows, *rest), values.dtype, (step, *rest))
     return arrays
 
 
 @contextmanager
 def _staged_locally(location: str, force: bool) -> Iterator[str]:
+    """Give a hidden folder beside `location`, and rename it to that on success."""
     target = Path(location).resolve()
     staging, old = (target.with_name(f".{target.name}.{kind}-{uuid4().hex[:8]}") for kind in ("new", "old"))
     try:
@@ -181,8 +249,9 @@ def _staged_locally(location: str, force: bool) -> Iterator[str]:
 
 @contextmanager
 def _staged_remotely(location: str) -> Iterator[str]:
-    """Objects cannot be swapped at once, so the root's metadata goes first and comes last.
+    """Give a prefix under `location`, and move its objects up on success.
 
+    Objects cannot be swapped at once, so the root's metadata goes first and comes last.
     The old store is touched only once the new is whole beside it, and that stays until all of it is copied.
     """
     store, folder = object_store(location), _STAGING + uuid4().hex[:8]

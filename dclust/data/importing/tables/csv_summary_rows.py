@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from dclust.data.importing.cells import ColumnCounts, TextFile
+from dclust.data.importing.tables.csv_cells import ColumnCounts, TextFile
 from dclust.errors import InputError
 
 # Max, Min and SD are also names and places, and as summaries they seldom come without one of these.
@@ -32,7 +32,7 @@ _ROWS_ABOVE, _LUCK = 4, 1e-5
 
 
 class _Column(NamedTuple):
-    """Of numbers, in the rows that are kept."""
+    """A column of numbers, in the last rows."""
 
     tally: ColumnCounts
     texts: list[str]
@@ -42,7 +42,7 @@ class _Column(NamedTuple):
         return float(f"1e{Decimal(self.texts[row]).as_tuple().exponent}")
 
     def is_outside(self, row: int, first: int) -> bool:
-        """Of the range of the rows from `first` up to it, where their mean would lie."""
+        """Whether a row lies outside the range of those from `first` up to it, unlike their mean."""
         above, value = self.values[first:row], self.values[row]
         above = above[np.isfinite(above)]
         if not (len(above) and np.isfinite(value)):
@@ -106,7 +106,7 @@ class Summaries:
                 yield from ((line, f"is labelled {label[:40]!r}") for line in lines)
 
     def _is_grade(self, label: str, lines: list[int], columns: list[_Column]) -> bool:
-        """As "average" is beside "good": it recurs, in rows that cannot be the means of those between."""
+        """Whether a label is a grade, like "average" beside "good": it recurs, in rows that are no means."""
         if label.lower() != "average":
             return _GRADE.search(label) is not None
         rows = [self._lines.index(line) for line in lines if line in self._lines]

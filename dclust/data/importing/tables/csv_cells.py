@@ -8,17 +8,25 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute, csv
 
-from dclust.data.importing.dialect import ANY_NUMBER, BLANKS, PLAIN_NUMBER, SPACES, Dialect, unpadded
 from dclust.data.importing.features import Serial
-from dclust.data.importing.source import Options
+from dclust.data.importing.source import Options, reading
+from dclust.data.importing.tables.csv_dialect import (
+    ANY_NUMBER,
+    BLANKS,
+    PLAIN_NUMBER,
+    SPACES,
+    Dialect,
+    unpadded,
+)
 from dclust.data.output.new_stores import Batch
 from dclust.engine.block import MISSING
+from dclust.engine.threads import on_threads
 from dclust.errors import InputError
 
 _BLOCK_BYTES = 2**21
@@ -29,28 +37,68 @@ _NO_TEXT = pa.scalar(None, pa.string())
 Form = Literal["text", "integers", "floats"]
 
 
+class Fault(NamedTuple):
+    """A cell that cannot be read as a number."""
+
+    file: "TextFile"
+    line: int
+    cell: str
+
+
 @dataclass
 class ColumnCounts:
     """What one column holds."""
 
     n_filled: int = 0
     n_numbers: int = 0  # in any spelling
-    fault: tuple[int, str] | None = None  # the first cell that cannot be read as a number, with its line
+    fault: Fault | None = None  # the first
     total: float = 0.0
     all_integers: bool = True
     n_empty: int = 0  # as text; counted only for truth and ids
     is_padded: bool = False  # with zeros, as a code may be
     serial: Serial = field(default_factory=Serial)
 
+    def add(self, later: "ColumnCounts") -> None:
+        """Take in the same column of a later file."""
+        self.n_filled += later.n_filled
+        self.n_numbers += later.n_numbers
+        self.n_empty += later.n_empty
+        self.total += later.total
+        self.fault = self.fault or later.fault
+        self.all_integers &= later.all_integers
+        self.is_padded |= later.is_padded
+        self.serial.add(later.serial)
+
+
+@contextmanager
+def reading_text(path: Path, options: Options) -> Iterator[None]:
+    """Like `reading`, with the remedy for text in another encoding."""
+    with reading(path):
+        try:
+            yield
+        except UnicodeError:
+            raise InputError(
+                f"{path} is not text in {options.encoding or 'UTF-8'}. Save it as CSV UTF-8, or name its "
+                "encoding, such as --encoding cp1252 or --encoding utf-16."
+            ) from None
+
 
 @dataclass(frozen=True)
 class TextFile:
+    """A CSV file whose layout is known."""
+
     path: Path
     options: Options
     dialect: Dialect
+    constants: dict[str, str]  # further columns, which its folders give
 
     def batches(self) -> Iterator[tuple[np.ndarray, list[Any]]]:
         """The line of each row that is not blank, and each column as trimmed text."""
+        with reading_text(self.path, self.options):
+            for lines, columns in self._stored_batches():
+                yield lines, columns + [pa.repeat(text, len(lines)) for text in self.constants.values()]
+
+    def _stored_batches(self) -> Iterator[tuple[np.ndarray, list[Any]]]:
         dialect, line = self.dialect, self.dialect.longest_line
         last_line = self.options.last_line or np.inf
         skipped: list[Any] = []
@@ -62,7 +110,7 @@ class TextFile:
             return "error" if ragged else "skip"
 
         keys = [str(number) for number in range(len(dialect.names))]
-        reading = csv.ReadOptions(
+        blocks = csv.ReadOptions(
             use_threads=False,  # or a faulty row has no number
             block_size=max(_BLOCK_BYTES, 4 * line, min(_LARGEST_BLOCK_BYTES, _LINES_PER_BLOCK * line)),
             skip_rows=dialect.data_line,
@@ -78,7 +126,7 @@ class TextFile:
         done = 0
         try:
             with self._as_plain_file() as path:
-                for batch in csv.open_csv(path, reading, parsing, converting):
+                for batch in csv.open_csv(path, blocks, parsing, converting):
                     lines = np.arange(done, done + len(batch)) + dialect.data_line + 1
                     gaps = np.array([row.number - n for n, row in enumerate(skipped)])
                     lines += gaps.searchsorted(lines, "right")
@@ -100,7 +148,10 @@ class TextFile:
 
     @contextmanager
     def _as_plain_file(self) -> Iterator[Path]:
-        """In UTF-8 and unpadded. Arrow reads ahead on a thread, which crashes at exit if it calls Python."""
+        """Give the file, or a copy of it in UTF-8 and without padding.
+
+        A stream would not do: Arrow reads ahead on a thread, which crashes at exit if it calls Python.
+        """
         if not (self.options.encoding or self.dialect.is_aligned):
             yield self.path
             return
@@ -116,7 +167,7 @@ class TextFile:
         return pa.array([*BLANKS, *(self.options.missing or ())])
 
     def spelled_plainly(self, column: Any) -> Any:
-        """With blanks as nulls, a decimal point, and no grouping."""
+        """The column with blanks as nulls, a decimal point, and no grouping."""
         if compute.any(blank := compute.is_in(column, self._blanks)).as_py():
             column = compute.if_else(blank, _NO_TEXT, column)
         if not compute.all(compute.string_is_ascii(column), min_count=0).as_py():
@@ -134,7 +185,7 @@ class TextFile:
 
     @cached_property
     def _missing_numbers(self) -> list[float]:
-        """-999 also stands for -999.0."""
+        """The numbers that --missing gives, so that -999 also stands for -999.0."""
         given = (text.replace(self.dialect.decimal, ".") for text in self.options.missing or ())
         return [float(text) for text in given if re.fullmatch(PLAIN_NUMBER, text)]
 
@@ -144,11 +195,12 @@ class TextFile:
         return np.where(np.isin(values, marks), np.nan, values) if marks else values
 
     def texts(self, column: Any) -> np.ndarray:
-        """NA and None may be names, so only what --missing gives becomes empty."""
+        """The column as strings. NA and None may be names, so only what --missing gives becomes empty."""
         declared = compute.is_in(column, pa.array(self.options.missing or (), pa.string()))
         return compute.if_else(declared, "", column).to_numpy(zero_copy_only=False)
 
     def tally(self, tally: ColumnCounts, lines: np.ndarray, column: Any) -> None:
+        """Count a batch of a column's cells into its tally."""
         plain = self.spelled_plainly(column)
         try:
             values = self.numbers(plain)
@@ -158,7 +210,7 @@ class TextFile:
             numbers = compute.or_(readable, compute.match_substring_regex(column, f"^({ANY_NUMBER})$"))
             tally.n_numbers += compute.sum(numbers).as_py()
             at = compute.index(readable, False).as_py()
-            tally.fault = tally.fault or (int(lines[at]), column[at].as_py())
+            tally.fault = tally.fault or Fault(self, int(lines[at]), column[at].as_py())
             self._check_quotes(lines, column)
             return
         known = values[~np.isnan(values)]
@@ -172,7 +224,7 @@ class TextFile:
             tally.is_padded |= compute.any(compute.match_substring_regex(column, r"^0\d")).as_py()
 
     def _check_quotes(self, lines: np.ndarray, column: Any) -> None:
-        """A quote that is never closed swallows the rows after it, and no reader can tell."""
+        """Refuse a quote that is never closed. It swallows the rows after it, and no reader can tell."""
         gap, n_gaps = re.escape(self.dialect.delimiter), min(len(self.dialect.names) - 1, 100)
         holds_row = rf"[\r\n]([^\r\n{gap}]*{gap}){{{n_gaps}}}"
         both = compute.and_(
@@ -181,18 +233,19 @@ class TextFile:
         if (at := compute.index(both, True).as_py()) >= 0:
             raise InputError(f"Line {lines[at]} of {self.path} opens a quote that runs over the next rows.")
 
-    def converted(self, taken: list[int], extras: dict[str, tuple[int, Form]]) -> Iterator[Batch]:
-        """The columns `taken` as `data`, and each of the `extras` as an array of its own."""
-        for lines, columns in self.batches():
-            data = np.empty((len(taken), len(lines)))
-            for plane, number in zip(data, taken, strict=True):
-                plane[:] = self.numbers(self.spelled_plainly(columns[number]))
-            batch = {"data": data.T}
-            for name, (number, form) in extras.items():
+    def converted(
+        self, names: list[str], taken: list[str], extras: dict[str, tuple[str, Form]]
+    ) -> Iterator[Batch]:
+        """The columns `taken` as `data`, and each of the `extras` as an array. `names` are all columns'."""
+        for _, cells in self.batches():
+            columns = dict(zip(names, cells, strict=True))
+            planes = on_threads(lambda c: self.numbers(self.spelled_plainly(c)), map(columns.get, taken))
+            batch = {"data": np.array(planes).T}
+            for name, (column, form) in extras.items():
                 if form == "text":
-                    batch[name] = self.texts(columns[number])
+                    batch[name] = self.texts(columns[column])
                     continue
-                values = self.numbers(self.spelled_plainly(columns[number]))
+                values = self.numbers(self.spelled_plainly(columns[column]))
                 batch[name] = (
                     values if form == "floats" else np.nan_to_num(values, nan=MISSING).astype(np.int64)
                 )
@@ -200,7 +253,7 @@ class TextFile:
 
 
 def _trimmed(column: Any) -> Any:
-    """Arrow leaves the quotes on a cell that has padding before them."""
+    """The cells without padding, or the quotes that Arrow leaves where padding precedes them."""
     column = compute.utf8_trim_whitespace(column)
     if compute.any(compute.starts_with(column, '"')).as_py():
         return compute.replace_substring_regex(column, r'^"\s*([^"]*?)\s*"$', r"\1")

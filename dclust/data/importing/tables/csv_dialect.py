@@ -30,6 +30,10 @@ _HEAD_CHARACTERS = 2**18
 _HEAD_LINES = 20
 
 
+class NoRowsError(InputError):
+    """The file is empty, or has only a header."""
+
+
 class Row(NamedTuple):
     first_line: int  # counted from zero
     next_line: int
@@ -48,20 +52,21 @@ class Dialect:
 
 
 def read_dialect(path: Path, options: Options) -> Dialect:
+    """Work out a file's delimiter, decimal mark and header, where the options do not give them."""
     lines, skipped = _head(path, options.encoding or "utf-8")[: options.last_line], options.skip_rows or 0
     lines[:skipped] = [""] * min(skipped, len(lines))
     delimiter = options.delimiter or _delimiter(lines)
     is_aligned = delimiter == " " and options.delimiter is None
     rows = _rows(list(map(unpadded, lines)) if is_aligned else lines, delimiter)
     if not rows or (len(rows) == 1 and not any(map(_is_number, rows[0].cells))):
-        raise InputError(f"{path} holds no rows of numbers.")
+        raise NoRowsError(f"{path} holds no rows of numbers.")
     width = _usual_width(rows)
     body = [row.cells for row in rows if len(row.cells) == width]
     used = [j for j in range(width) if any(cells[j] for cells in body[len(body) > 1 :])]
     numeric = [j for j in used if _mostly_numbers([cells[j] for cells in body[len(body) > 1 :]])]
 
     def is_full(row: Row) -> bool:
-        """Unlike a title, which a spreadsheet pads with empty cells."""
+        """Whether a row is filled across, unlike a title, which a spreadsheet pads with empty cells."""
         if len(row.cells) <= used[-1]:
             return False
         filled = [bool(row.cells[j]) for j in used]
@@ -74,7 +79,7 @@ def read_dialect(path: Path, options: Options) -> Dialect:
         first = first._replace(cells=first.cells[1:])
     header = options.header
     if header is None:
-        header = _is_header(first, numeric, later, options.missing or ())
+        header = _is_header(path, first, numeric, later, options.missing or ())
     if (titles and not header) or (header and (len(first.cells) <= used[-1] or any(first.cells[width:]))):
         odd = [*titles, first][0]
         raise InputError(
@@ -85,7 +90,9 @@ def read_dialect(path: Path, options: Options) -> Dialect:
     names = [" ".join(cell.split()) for cell in first.cells] if header else [f"x{j}" for j in range(width)]
     cells = [row[j] for row in later + [first.cells] * (not header) for j in numeric if j < len(row)]
     decimal = (
-        options.decimal or {".": ",", None: None}.get(options.thousands, ".") or _decimal(cells, delimiter)
+        options.decimal
+        or {".": ",", None: None}.get(options.thousands, ".")
+        or _decimal(path, cells, delimiter)
     )
     notes = [f"Skipped line {row.first_line + 1}, above the header: {row.cells[0][:60]!r}" for row in titles]
     notes += [] if header else ["The first row holds numbers, so the columns are named x0, x1 and so on."]
@@ -126,7 +133,7 @@ def _usual_width(rows: list[Row]) -> int:
 
 
 def _delimiter(lines: list[str]) -> str:
-    """The first that splits most rows of numbers. Commas come late, since they may be decimal marks."""
+    """The first delimiter that splits most rows of numbers. Commas come late: they may be decimal marks."""
     sample = lines[:200]
     n_with_digits = sum(bool(re.search(r"\d", line)) for line in sample)
     for delimiter in "\t;|, ":
@@ -141,7 +148,9 @@ def _mostly_numbers(cells: list[str]) -> bool:
     return 2 * sum(bool(_is_number(cell)) for cell in filled) >= max(1, len(filled))
 
 
-def _is_header(first: Row, numeric: list[int], later: list[list[str]], missing: Sequence[str]) -> bool:
+def _is_header(
+    path: Path, first: Row, numeric: list[int], later: list[list[str]], missing: Sequence[str]
+) -> bool:
     columns = [j for j in numeric if j < len(first.cells) and first.cells[j] not in (*BLANKS, *missing)]
     cells = [first.cells[j] for j in columns]
     numbers = [cell for cell in cells if _is_number(cell)]
@@ -159,8 +168,8 @@ def _is_header(first: Row, numeric: list[int], later: list[list[str]], missing: 
     elif not _stands_out(cells, [[row[j] for j in columns] for row in later[:50]]):
         return False
     raise InputError(
-        f"Line {first.first_line + 1} begins {', '.join(first.cells[:4])}, which may be the columns' names "
-        "or a row of data. Say which with --header or --no-header."
+        f"Line {first.first_line + 1} of {path} begins {', '.join(first.cells[:4])}, which may be the "
+        "columns' names or a row of data. Say which with --header or --no-header."
     )
 
 
@@ -197,7 +206,7 @@ def _stands_out(first: list[str], rows: list[list[str]]) -> bool:
     return whole or (len(top) > 3 and is_rare(_in_order))
 
 
-def _decimal(cells: list[str], delimiter: str) -> str:
+def _decimal(path: Path, cells: list[str], delimiter: str) -> str:
     marked = {mark: [c for c in cells if re.search(rf"\{mark}\d*([eE].*)?$", c)] for mark in ".,"}
     unclear = {
         mark: [c for c in marked[mark] if re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+", c)] for mark in ".,"
@@ -208,7 +217,7 @@ def _decimal(cells: list[str], delimiter: str) -> str:
     for cell in unclear[","] + (unclear["."] if delimiter == ";" else []):
         mark = cell[-4]
         raise InputError(
-            f"In {cell!r}, {mark!r} may be a decimal mark or may group thousands. "
+            f"In {cell!r}, {mark!r} may be a decimal mark or may group thousands, in {path}. "
             f"Say which with --decimal '{mark}' or --thousands '{mark}'."
         )
     return "."

@@ -1,0 +1,1 @@
+"""Files of arrays, which keep their shapes: rasters, NetCDF and AnnData."""
