@@ -52,7 +52,7 @@ class Aligned:
         return common_keys(self.graph, [self.key(i) for i in (0, last // 2, last)]) if last > 1 else set()
 
     def lasting_keys(self, on_cluster: bool) -> set[Any]:
-        """The nodes that each pass would otherwise work out, or send, again."""
+        """Return the nodes that each pass would otherwise work out, or send, again."""
         literal = literal_keys(self.graph)
         return self._common_keys | literal if on_cluster else self._common_keys - literal
 
@@ -65,7 +65,7 @@ class Aligned:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """`function(block, *pieces)` gives the next block; the first stage gets a block number instead."""
+    """One step in preparing a block: `function(block, *pieces)`. The first gets the block's number."""
 
     function: Callable[..., Block]
     inputs: tuple[Aligned, ...] = ()
@@ -117,7 +117,7 @@ class Blocks:
         weighted: bool = False,
         in_memory: bool = False,
     ) -> Self:
-        """`read(index, *pieces)` makes each block, from storage or from its piece of each input."""
+        """Return the blocks that `read(index, *pieces)` makes, from storage or from pieces of the inputs."""
         if n_features > MAX_FEATURES:
             raise InputError(
                 f"A row has {n_features:,} features, and the limit is {MAX_FEATURES:,}. "
@@ -128,7 +128,7 @@ class Blocks:
 
     @classmethod
     def of(cls, rows: np.ndarray, weights: np.ndarray | None = None, whole: bool = False) -> Self:
-        """Rows that are already clean and in memory, such as a sample. `whole` makes them one block."""
+        """Return blocks of clean rows that are in memory, such as a sample. `whole` makes them one block."""
         layout = Layout.over((len(rows),), (len(rows) if whole else 1,), rows.shape[1] * rows.itemsize)
         inputs = [rows] if weights is None else [rows, weights]
         return cls.from_reader(
@@ -137,7 +137,7 @@ class Blocks:
 
     @property
     def row_bytes(self) -> int:
-        return self.n_features * self.dtype.itemsize + 8 * self.weighted
+        return self.n_features * self.dtype.itemsize + (8 if self.weighted else 0)
 
     @property
     def block_bytes(self) -> int:

@@ -78,13 +78,13 @@ class PlannedStep:
         return (yield from start.fitting(blocks)), {}
 
     def filled(self) -> Step:
-        """With every parameter that the job left to its default."""
+        """Return the step's table, with every parameter that the job left to its default."""
         return Step(use=self.use, **plain(self.estimator.get_params(deep=False)))
 
 
 @dataclass(frozen=True)
 class ChoosingStep(PlannedStep):
-    """Its number of clusters is a range. The estimator has the largest."""
+    """A step whose number of clusters is a range. The estimator has the largest."""
 
     parameter: str
     range: SizeRange
@@ -127,7 +127,7 @@ def _going_on(estimator: Any, earlier: Earlier) -> Fit[Any]:
 
 
 def plan_steps(job: Job) -> tuple[list[PlannedStep], list[PlannedStep]]:
-    """The chain of steps, and the clusterers to compare with its last."""
+    """Return the chain of steps, and the clusterers to compare with its last."""
     steps = [_planned(f"step.{number}", step, job.seed) for number, step in enumerate(job.step)]
     rivals = [_planned(f"compare.{number}", step, job.seed) for number, step in enumerate(job.compare)]
     for step in steps[:-1]:
@@ -146,7 +146,7 @@ def plan_steps(job: Job) -> tuple[list[PlannedStep], list[PlannedStep]]:
 
 
 def entry_of(use: str, estimator: Any) -> dict[str, Any]:
-    """A fitted step's entry in run.json."""
+    """Return a fitted step's entry in run.json."""
     found = plain({name: getattr(estimator, f"{name}_", None) for name in _SHOWN})
     if (shares := getattr(estimator, "explained_variance_ratio_", None)) is not None:
         found["explained_variance"] = float(shares.sum())

@@ -78,13 +78,13 @@ def _prepared_as_before(raw: Blocks, previous: Model) -> Blocks:
 
 
 def with_previous_rows(raw: Blocks, previous: Model, order: np.ndarray) -> Blocks:
-    """Adds the column `previous`: each row in the space that the old model clustered, or NaN."""
+    """Add the column `previous`: each row in the space that the old model clustered, or NaN."""
     blocks = _prepared_as_before(raw, previous)
     return raw.then(partial(_place_as_before, [stage.function for stage in blocks.stages], order))
 
 
 def with_previous_labels(raw: Blocks, previous: Model, order: np.ndarray) -> Blocks:
-    """Adds the columns `previous`, the old model's labels, and `typical`, those of its typical rows."""
+    """Add the columns `previous`, the old model's labels, and `typical`, those of its typical rows."""
     assert previous.clusterer is not None
     blocks = previous.clusterer.labelled(_prepared_as_before(raw, previous))
     blocks = blocks.with_column("distance", previous.outputs(blocks.dtype)["distance"])

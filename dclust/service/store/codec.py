@@ -38,7 +38,7 @@ class NotStorableError(TypeError):
 
 
 def encode(value: Any, name: str = "value", whole: bool = False) -> tuple[Any, Arrays]:
-    """A JSON tree, and the arrays that it names.
+    """Return a value as a JSON tree, and the arrays that the tree names.
 
     An estimator is its parameters and its model. `whole` is for checkpoints, which only the same release
     reads: it keeps all that a fit has set, and takes any of dclust's records, by its module's path.
@@ -99,6 +99,8 @@ class _Encoder:
 
 
 def decode(tree: Any, read_array: Callable[[str], np.ndarray]) -> Any:
+    """Return the value that `encode` made a tree of."""
+
     def inner(node: Any) -> Any:
         return decode(node, read_array)
 
@@ -130,14 +132,14 @@ def decode(tree: Any, read_array: Callable[[str], np.ndarray]) -> Any:
 
 
 def packed(header: Any, arrays: Arrays) -> bytes:
-    """Trees and their arrays, as one .npz file."""
+    """Return trees and their arrays as one .npz file."""
     text = np.frombuffer(json.dumps(header).encode(), np.uint8)
     np.savez(file := io.BytesIO(), allow_pickle=False, header=text, **arrays)
     return file.getvalue()
 
 
 def unpacked(data: bytes) -> tuple[Any, Arrays] | None:
-    """None if the file is damaged."""
+    """Return the header and the arrays of a `packed` file, or None if it is damaged."""
     try:
         arrays = dict(np.load(io.BytesIO(data), allow_pickle=False))
         return json.loads(arrays.pop("header").tobytes()), arrays

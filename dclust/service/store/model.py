@@ -159,7 +159,7 @@ class Model:
         return map_rows(blocks, rows_output(blocks))
 
     def matched(self, X: Any) -> Table:
-        """Any input as a table with this model's features, in its order."""
+        """Return any input as a table with this model's features, in its order."""
         X = keeping_coordinates(X) if any(step.reads_origin for step in self.steps) else X
         table, columns = table_of(X, self.accepts), list(getattr(X, "columns", ()))
         if not isinstance(X, Table) and columns and all(isinstance(name, str) for name in columns):
@@ -175,7 +175,7 @@ class Model:
         return blocks
 
     def prepared_points(self, points: np.ndarray) -> np.ndarray:
-        """A few points in the input's units, such as centres, in the space that is clustered. NaN stays."""
+        """Map a few points in the input's units, such as centres, into the clustered space. NaN stays."""
         present = np.isfinite(points).all(axis=1)
         if not present.any():
             return np.full((len(points), 1), np.nan)
@@ -187,11 +187,11 @@ class Model:
         return placed
 
     def ids_output(self) -> Output:
-        """A function of labelled blocks."""
+        """Return the function from a labelled block to its rows' cluster ids."""
         return Output(partial(_ids, np.append(self.cluster_ids, np.int32(-1))), np.int32)
 
     def outputs(self, dtype: np.dtype) -> dict[str, Output]:
-        """The clusterer's, with distances to the members' means where it has no centres."""
+        """Return the clusterer's outputs, with distances to the members' means where it has no centres."""
         own = self.clusterer.outputs(dtype) if self.clusterer else {}
         if self.member_means is None:
             return own
