@@ -110,7 +110,10 @@ def _sum_products(
     strip_size = strips.shape[1] * width
     for start in range(0, len(rows), _TILE_ROWS):
         count = min(_TILE_ROWS, len(rows) - start)
-        ahead, last = (start + count) * n_features, (start + 2 * count) * n_features
+        # Prefetching stops short of the array's end, since each try at an unmapped page is slow.
+        n_fetched = count * 64 // rows.itemsize
+        last = max(0, min((start + 2 * count) * n_features, rows.size - n_fetched))
+        ahead = min(last, (start + count) * n_features)
         for strip in range(len(strips)):
             column_sums = zero
             for row in range(count):
@@ -127,7 +130,7 @@ def _sum_products(
             for feature in range(0, min((strip + 1) * width, n_features), GROUP):
                 column = feature // width * strip_size + feature % width
                 block = products(strips, (column, 1, width), strips, strip * strip_size, count, rows, ahead)
-                ahead = min(last, ahead + count * 64 // rows.itemsize)
+                ahead = min(last, ahead + n_fetched)
                 for member in range(GROUP):
                     store(spare, member * width, block[member])
                 _add_to(scatter, (strip * scatter.shape[1] + feature) * width, spare, GROUP)
