@@ -1,5 +1,8 @@
 """Jobs whose rows have gaps, and masks of single values."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -133,3 +136,24 @@ def test_mistakes_are_refused(run):
         run(season()[0], "standardize", "fill", KMEANS)
     with pytest.raises(InputError, match="filled needs a step that fills"):
         run(season()[0], results={"arrays": ["filled"]})
+
+
+def test_the_crop_calendar_job_and_the_season_a_year_later(tmp_path):
+    scene = season()[0]
+    ndvi = scene["ndvi"].where(scene["cloud"] == 0)
+    (tmp_path / "jobs").mkdir()
+    ndvi.to_dataset().to_zarr(tmp_path / "jobs/ndvi.zarr", consolidated=False)
+    first = dclust.run(shutil.copy(Path(__file__).parents[2] / "jobs/crop_calendar.toml", tmp_path / "jobs"))
+    assert first.n_missing_rows == (scene["cloud"].mean("time") > 0.5).sum()
+
+    later = ndvi.assign_coords(time=DATES + pd.DateOffset(years=1))
+    model = tmp_path / "out/crop_calendar"
+    labels = dclust.load_model(model).predict(dclust.open_table(later, features="time", match="position"))
+    np.testing.assert_array_equal(labels, dclust.open_result(model)["labels"])
+
+
+def test_later_steps_still_find_the_groups_of_the_rows(run, output):
+    scene = season()[0]
+    scene["field"] = ("y", "x"), np.indices((30, 40))[1] // 20
+    run(scene, "fill", {"use": "anomaly", "by": "field"}, KMEANS)
+    check_filled_result(dclust.open_result(output), scene, season()[1])

@@ -81,6 +81,7 @@ class GapFiller(OneToOneFeatureMixin, Transformer):
     """
 
     accepts: ClassVar[RowKind] = RowKind.WITH_GAPS
+    reads_origin = True
     arrays = frozenset({"embedding", "filled"})
 
     method: Literal["covariance", "linear", "mean"] = "covariance"

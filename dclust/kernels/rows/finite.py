@@ -39,8 +39,10 @@ def mark_complete_rows(rows: np.ndarray, gap: np.floating, complete: np.ndarray,
 @kernel
 def blank_gaps(values: np.ndarray, gap: np.floating) -> None:
     """Put NaN for infinity and for `gap`, in a one-dimensional, contiguous array."""
+    nan, infinity = values.dtype.type(np.nan), values.dtype.type(np.inf)
     for i in range(len(values)):
-        values[i] = values[i] if (abs(values[i]) < np.inf) & (values[i] != gap) else np.nan
+        value = values[i]
+        values[i] = value if (abs(value) < infinity) & (value != gap) else nan
 
 
 @kernel

@@ -4,7 +4,7 @@ import numpy as np
 
 from dclust.kernels.compile import inlined, kernel
 from dclust.kernels.rows.random import scramble
-from dclust.kernels.simd.operations import bits, lanes, load_like, lowest_bit, splat, store_first
+from dclust.kernels.simd.operations import bits, lanes, load_like, lowest_bit, splat
 
 _SUMS = {"reassoc", "contract"}  # which let a dot product use vectors, and leave NaN its meaning
 
@@ -25,10 +25,8 @@ def _find_gaps(rows: np.ndarray, row: int, gaps: np.ndarray) -> int:
 
 @inlined
 def _copy_row(rows: np.ndarray, row: int, out: np.ndarray) -> None:
-    n_features, zero = rows.shape[1], splat(rows, 0)
-    for first in range(0, n_features, lanes(rows)):
-        at, count = row * n_features + first, n_features - first
-        store_first(out, at, load_like(zero, rows, at, count), count)
+    for j in range(rows.shape[1]):
+        out[row, j] = rows[row, j]
 
 
 @inlined
@@ -130,7 +128,7 @@ def fill_along_lines(
             while right >= 0 and np.isnan(rows[i, right]):
                 right = neighbours[right, 1]
             known, slope = max(left, right), 0.0
-            if left >= 0 and right >= 0:
+            if left >= 0 and right >= 0 and positions[left] < positions[right]:
                 slope = (np.float64(rows[i, right]) - rows[i, left]) / (positions[right] - positions[left])
             while j != right:
                 out[i, j] = (
@@ -150,7 +148,7 @@ def _is_new_pattern(gaps: np.ndarray, n_gaps: int, last: np.ndarray) -> bool:
     return differs
 
 
-@kernel(fastmath=_SUMS, _nrt=False)
+@kernel(fastmath=_SUMS, _nrt=False, forceinline=True)
 def _factorise(matrix: np.ndarray, size: int) -> None:
     """Replace a leading lower triangle by its Cholesky factor, with reciprocals on the diagonal."""
     for a in range(size):
@@ -161,7 +159,7 @@ def _factorise(matrix: np.ndarray, size: int) -> None:
             matrix[a, b] = total * matrix[b, b] if b < a else 1 / np.sqrt(total)
 
 
-@kernel(fastmath=_SUMS, _nrt=False)
+@kernel(fastmath=_SUMS, _nrt=False, forceinline=True)
 def _solve(factor: np.ndarray, size: int, values: np.ndarray) -> None:
     """Solve in place with what `_factorise` left."""
     for a in range(size):

@@ -151,3 +151,25 @@ def test_a_feature_with_no_value():
 def test_infinity_in_an_array_is_refused():
     with pytest.raises(InputError, match="infinity, for example in row 1"):
         GapFiller().fit([[1, np.nan], [np.inf, 2]])
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+@pytest.mark.parametrize("features", [["band", "time"], ["time", "band"]])
+def test_lines_follow_the_dates_and_stay_within_a_band(features, calendar):
+    days, rng = np.array([0, 30, 1, 4, 11, 12, 40]), np.random.default_rng(0)
+    dates = xr.date_range("2021-01-01", periods=41, calendar=calendar)[days]
+    light, height = rng.normal(size=(60, 2, 7)), rng.normal(size=60)
+    light[rng.random(light.shape) < 0.3], light[0, 1], height[:3] = np.nan, np.nan, np.nan
+    scene = xr.Dataset(
+        {"light": (("row", "band", "time"), light), "height": ("row", height)}, {"time": dates}
+    )
+    table = dclust.open_table(scene, array=["light", "height"], features=features)
+
+    expected, order = np.empty_like(light), days.argsort()
+    for row, band in np.ndindex(60, 2):
+        known = order[~np.isnan(light[row, band, order])]
+        line = np.interp(days, days[known], light[row, band, known]) if len(known) else None
+        expected[row, band] = np.nanmean(light[:, band], axis=0) if line is None else line
+    expected = scene["light"].copy(data=expected).transpose("row", *features).values.reshape(60, -1)
+    expected = np.column_stack([expected, np.nan_to_num(height, nan=np.nanmean(height))])
+    np.testing.assert_allclose(GapFiller("linear", min_valid=0).fit_transform(table), expected, atol=1e-12)
