@@ -55,8 +55,8 @@ def export(
 
     Examples
     --------
-    >>> import dclust
-    >>> table = dclust.open_table([[0.0], [0.1], [9.0]])
+    >>> import numpy as np, dclust
+    >>> table = dclust.open_table(np.array([[0.0], [0.1], [9.0]]))
     >>> job = {"step": [{"use": "kmeans", "n_clusters": 2}], "output": {"store": "out", "report": False}}
     >>> run = dclust.run(job, table=table)
     >>> with open(dclust.export("out", "labels.csv")) as file:
