@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin
@@ -114,8 +114,9 @@ class GapFiller(OneToOneFeatureMixin, Transformer):
                 'it out, as dclust.open_table does, or use method="linear".'
             )
         self.mean_, self.scale_ = np.where(empty, np.nan, own.mean), own.scale
-        self.covariance_, self.precision_ = floored_covariance(moments) if is_paired else (None, None)
-        self.neighbours_, self.positions_ = series_of(blocks) if self.method == "linear" else (None, None)
+        paired: Any = floored_covariance(moments) if is_paired else (None, None)
+        series: Any = series_of(blocks) if self.method == "linear" else (None, None)
+        (self.covariance_, self.precision_), (self.neighbours_, self.positions_) = paired, series
         self.loadings_, self.noise_variance_ = None, None
         if is_wide:
             rows = Blocks.of(drawn[0][0].rows, drawn[0][0].row_weights) if drawn else blocks

@@ -113,7 +113,9 @@ class Anomaly(OneToOneFeatureMixin, Transformer):
 
     def _fit(self, blocks: Blocks) -> Fit[None]:
         grouping = self._grouping(blocks)
-        self.groups_ = self.means_ = self.mean_ = self.feature_groups_ = None
+        self.mean_: Any = None
+        self.means_: Any = None
+        self.groups_ = self.feature_groups_ = None
         if isinstance(grouping, np.ndarray):
             self.feature_groups_ = grouping
             return

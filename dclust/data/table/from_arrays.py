@@ -72,7 +72,7 @@ def unmasked(array: Any, name: str, kind: RowKind = RowKind.COMPLETE) -> Any:
     """Refuse masked values, or make them gaps. A plain array would take what lies under the mask for data."""
     if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
         if kind is RowKind.WITH_GAPS:
-            return array.astype(working_dtype(array.dtype)).filled(np.nan)
+            return np.ma.filled(array.astype(working_dtype(array.dtype)), np.nan)
         remedy = "Open it with dclust.open_table" if name == "X" else "Fill them with 0"
         raise InputError(f"{name} has masked values. {remedy} to leave such rows out.")
     return array
