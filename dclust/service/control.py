@@ -250,7 +250,7 @@ def _is_driven(output: RunStore, run: Run) -> bool:
 
 
 def _patience(run: Run) -> float:
-    """Return the seconds for which a run may go without a driver."""
+    """Return the seconds for which a run may go without a driver or a heartbeat."""
     if run.status == "queued" and run.handed_over:
         return QUEUE_SECONDS
     return RESTART_SECONDS if run.submission else -float("inf")

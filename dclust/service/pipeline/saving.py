@@ -13,7 +13,7 @@ from dclust.service.nightly.drift import drift
 from dclust.service.nightly.new_rows import count_new_rows
 from dclust.service.pipeline.stage import Stage, State
 from dclust.service.store.manifest import compare, in_words, result_files
-from dclust.service.store.run_store import MODEL, RESULT
+from dclust.service.store.run_store import LOG, MODEL, RESULT
 
 # One row in a hundred is beyond the limit in the training data itself.
 _SUSPICIOUS_SHARE = 0.1
@@ -79,7 +79,9 @@ def _check_totals(state: State) -> None:
     if "totals" in collected:
         counts["labels"] = n_in_clusters + (run.n_noise_rows or 0), n_valid
         counts["distances"] = int(collected["totals"].histogram.counts.sum()), n_in_clusters
-    stored = [name for name in attempt.files if name.startswith(RESULT)]
+    # The log is left out, since the monitor's thread may rewrite it at any moment.
+    files = {name: entry for name, entry in attempt.files.copy().items() if name != LOG}
+    stored = [name for name in files if name.startswith(RESULT)]
     counts["files of the result"] = len(stored), len(result_files(attempt.folder))
     for name, (found, expected) in counts.items():
         if found != expected:
@@ -88,7 +90,7 @@ def _check_totals(state: State) -> None:
                 "published. Run the job again, and it starts afresh."
             )
     # What earlier attempts wrote has lain there for some time, so it is read back.
-    if damage := compare(attempt.folder, attempt.files, read_all=bool(run.interruptions)):
+    if damage := compare(attempt.folder, files, read_all=bool(run.interruptions)):
         raise DamagedRunError(
             f"In {run.path}, {in_words(damage)}. Every worker must write to the same storage, and nothing "
             "else may change a run's folder."
