@@ -23,7 +23,7 @@ _BELOW, _ABOVE = np.array([96, 156, 219]) / 255, np.array([240, 140, 84]) / 255
 
 
 def colours(ids: Any) -> np.ndarray:
-    """Return RGBA for each cluster id. Noise is grey, and a row with missing values is transparent.
+    """Return the colours that the report and the figures give to clusters.
 
     Parameters
     ----------

@@ -66,7 +66,7 @@ def sum_present(rows: np.ndarray, weights: np.ndarray, shift: np.ndarray) -> np.
     return totals
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def beside_presence(rows: np.ndarray, shift: np.ndarray, out: np.ndarray) -> None:
     """Write each row as x - shift with zeros in its gaps, followed by a 1 for each value that it has."""
     n_features = rows.shape[1]
@@ -148,7 +148,7 @@ def _is_new_pattern(gaps: np.ndarray, n_gaps: int, last: np.ndarray) -> bool:
     return differs
 
 
-@kernel(fastmath=_SUMS, _nrt=False, forceinline=True)
+@kernel(fastmath=_SUMS, allocates=False, forceinline=True)
 def _factorise(matrix: np.ndarray, size: int) -> None:
     """Replace a leading lower triangle by its Cholesky factor, with reciprocals on the diagonal."""
     for a in range(size):
@@ -159,7 +159,7 @@ def _factorise(matrix: np.ndarray, size: int) -> None:
             matrix[a, b] = total * matrix[b, b] if b < a else 1 / np.sqrt(total)
 
 
-@kernel(fastmath=_SUMS, _nrt=False, forceinline=True)
+@kernel(fastmath=_SUMS, allocates=False, forceinline=True)
 def _solve(factor: np.ndarray, size: int, values: np.ndarray) -> None:
     """Solve in place with what `_factorise` left."""
     for a in range(size):
