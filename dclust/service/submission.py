@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from dclust.engine.context import active_client
+from dclust.engine.context import active_client, current
 from dclust.engine.execution.release_check import on_release, this_release
 from dclust.engine.execution.waiting import ask
 from dclust.errors import ClusterError, InputChangedError, InputError, OutputBusyError, RunEndedError
@@ -110,16 +110,20 @@ def submit(
 
 def _hand_over(future: Any, attempt: Attempt) -> None:
     """Wait a little for the driver to start. If it does not, record that the scheduler has its task."""
-    deadline, client = time.monotonic() + _HANDOVER_SECONDS, future.client
+    began, client = time.monotonic(), future.client
+
+    def is_taken() -> bool:
+        return bool(ask(client, lambda: client.scheduler.get_task_status(keys=[future.key]))[future.key])
+
     with suppress(OutputBusyError, RunEndedError):
-        while time.monotonic() < deadline:
+        while (waited := time.monotonic() - began) < _HANDOVER_SECONDS or not is_taken():
             is_done = future.done()
             attempt.require_mine()
             if is_done:
                 future.result()
+            if waited > _HANDOVER_SECONDS + current().wait:
+                raise ClusterError("The scheduler did not take the run.")
             time.sleep(0.05)
-        if not ask(client, lambda: client.scheduler.get_task_status(keys=[future.key]))[future.key]:
-            raise ClusterError("The scheduler did not take the run.")
         attempt.run.handed_over = True
         attempt.store_record()
         keep_queued(client, attempt.output, attempt.run)
