@@ -47,6 +47,10 @@ def stores(tmp_path_factory):
         "feeds/cube": scene[["reflectance"]].expand_dims(time=days["time"][:1]),
         "reanalysis": height.to_dataset(name="z500"),
         "cells": cells,
+        "heights": xr.DataArray(
+            height.values, days | {"latitude": range(30, 80, 10), "longitude": range(6)}
+        ).to_dataset(name="z"),
+        "this_year": height.assign_coords(time=days["time"] + pd.Timedelta("366D")).to_dataset(name="ndvi"),
     }
     for name, dataset in written.items():
         dataset.to_zarr(folder / f"{name}.zarr", zarr_format=2)
@@ -54,6 +58,10 @@ def stores(tmp_path_factory):
     dclust.run(folder / "scene.toml")
     source, output = {"store": str(folder / "cells.zarr")}, {"store": str(folder / "out/anndata")}
     dclust.run(tomllib.loads(SCENE) | {"input": source, "output": output})
+    series = dclust.open_table(height, features=["time"])
+    dclust.run(
+        tomllib.loads(SCENE) | {"output": {"store": str(folder / "out/crops"), "report": False}}, table=series
+    )
     return folder
 
 
