@@ -30,7 +30,7 @@ autosummary_ignore_module_all = False  # the reference lists each module's `__al
 autosummary_imported_members = True
 autodoc_typehints = "none"  # the docstrings give types, with shapes
 autodoc_preserve_defaults = True
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]  # several may share one entry
 strip_signature_backslash = True  # otherwise a fitted attribute loses its last underscore
 napoleon_use_rtype = False
 
