@@ -142,7 +142,7 @@ def test_the_crop_calendar_job_and_the_season_a_year_later(tmp_path):
     scene = season()[0]
     ndvi = scene["ndvi"].where(scene["cloud"] == 0)
     (tmp_path / "jobs").mkdir()
-    ndvi.to_dataset().to_zarr(tmp_path / "jobs/ndvi.zarr", consolidated=False)
+    ndvi.to_dataset(name="data").to_zarr(tmp_path / "jobs/ndvi.zarr", consolidated=False)
     first = dclust.run(shutil.copy(Path(__file__).parents[2] / "jobs/crop_calendar.toml", tmp_path / "jobs"))
     assert first.n_missing_rows == (scene["cloud"].mean("time") > 0.5).sum()
 
