@@ -38,6 +38,7 @@ def admit(plan: Plan, output: RunStore, lock: Lock, force: bool, started: dateti
         _go_on(output, history, run)
     run.model_run = saved.run_id if saved else run.model_run
     run.input_fingerprint, run.forced = plan.table.fingerprint(), force
+    run.input_snapshot = plan.table.snapshot
     previous = output.read(run.previous_run) if run.previous_run else None
 
     may_reuse = run.input_fingerprint is not None and not force

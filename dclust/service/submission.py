@@ -192,3 +192,4 @@ def _adopt(plan: Plan, attempt: Attempt) -> None:
     if found != (run.input_fingerprint, run.model_run) and RESULT in attempt.folder.names():
         raise InputChangedError("The input changed while the result was half written. Run the job again.")
     (run.input_fingerprint, run.model_run), run.versions = found, versions()
+    run.input_snapshot = plan.table.snapshot

@@ -46,7 +46,7 @@ def run_example(tmp_path):
 def test_the_raster_example(run_example, stored, scene):
     values = scene.reflectance.values
     values[:, 1:-1, 1:-1] += np.arange(15, dtype=np.int16).reshape(3, 5)
-    run, result = run_example("raster", stored(scene, zarr_format=2))
+    run, result = run_example("land_cover", stored(scene, zarr_format=2))
     assert (run.n_missing_rows, run.n_clusters) == (20, 8)
     np.testing.assert_array_equal(result.labels == -2, values[0] == -9999)
     assert result.labels[result.labels.grid_mapping].crs_wkt == "EPSG:32633"
@@ -67,7 +67,7 @@ def test_the_embeddings_example(run_example, tmp_path):
     root = zarr.create_group(tmp_path / "made.zarr")
     vectors = (np.eye(48)[topics] + rng.normal(0, 0.02, (400, 48))) * rng.uniform(0.1, 10, (400, 1))
     root["vectors"], root["document_id"] = vectors.astype(np.float16), 1000 + np.arange(400)
-    _, result = run_example("embeddings", tmp_path / "made.zarr")
+    _, result = run_example("topics", tmp_path / "made.zarr")
     assert dclust.metrics.adjusted_rand_score(topics, result.labels) == 1
     for cluster in range(20):
         nearest = result.distance.where(result.labels == cluster, drop=True)

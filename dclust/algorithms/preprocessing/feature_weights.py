@@ -1,6 +1,5 @@
 """Features that count for more or less in a distance. The weights come from metadata, and cost no pass."""
 
-import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -12,6 +11,7 @@ from dclust.algorithms.preprocessing.affine import Scaler
 from dclust.algorithms.preprocessing.moments import Moments
 from dclust.algorithms.preprocessing.stateless import Passless
 from dclust.data.catalogue.fields import Field
+from dclust.data.catalogue.longitudes import is_latitude
 from dclust.data.key_errors import unknown
 from dclust.data.table.origin import Named, Origin, origin_of
 from dclust.engine.blocks import Blocks
@@ -139,17 +139,7 @@ def _by_array(by: Any, origin: Origin, setting: str) -> np.ndarray:
 def _latitude(origin: Origin) -> Field | None:
     """Find the latitude along the features. On a rotated grid, the grid's own axis decides a cell's area."""
     coords = [c for c in origin.source.coords.values() if c.dims and set(c.dims) <= origin.feature_dims]
-    return min(filter(_is_latitude, coords), key=lambda coord: len(coord.dims), default=None)
-
-
-def _is_latitude(field: Field) -> bool:
-    """Tell by CF's units or standard name, or else by its own name."""
-    units = str(field.attrs.get("units", "degrees")).lower()
-    return (field.is_numeric and units.startswith("deg")) and bool(
-        re.fullmatch(r"degrees?[_ ]?n(orth)?", units)
-        or field.attrs.get("standard_name") in ("latitude", "grid_latitude")
-        or re.fullmatch(r"(?i)(.*/)?r?lat(itude)?s?", field.name)
-    )
+    return min(filter(is_latitude, coords), key=lambda coord: len(coord.dims), default=None)
 
 
 def _cosines(latitude: Field, setting: str) -> np.ndarray:

@@ -149,15 +149,14 @@ def is_unreadable_time(values: np.ndarray, attrs: Attributes) -> bool:
 
 
 def decode_into(values: np.ndarray, attrs: Attributes, out: np.ndarray) -> None:
-    """Small integers have few values, so those are decoded once and then looked up."""
+    """Decode into an array. Small integers have few values, which are decoded once and then looked up."""
     if values.dtype.kind not in "iu" or values.itemsize > 2 or not out.flags.c_contiguous:
         out[...] = decode(values, attrs)
         return
     from dclust.kernels.rows.interleave import look_up
 
-    coding = tuple(
-        (key, *np.ravel(attrs[key]).tolist()) for key in ("missing_value", *PACKING) if key in attrs
-    )
+    coding = tuple((key, attrs[key]) for key in PACKING if key in attrs)
+    coding += (("missing_value", tuple(attrs.get("missing_value", ()))),)
     table = _decoded_integers(values.dtype, coding, out.dtype)
     look_up(table, values.reshape(-1).view(f"u{values.itemsize}"), out.reshape(-1))
 
@@ -165,8 +164,7 @@ def decode_into(values: np.ndarray, attrs: Attributes, out: np.ndarray) -> None:
 @lru_cache(64)
 def _decoded_integers(stored: np.dtype, coding: tuple[Any, ...], dtype: np.dtype) -> np.ndarray:
     every = np.arange(256**stored.itemsize, dtype=f"u{stored.itemsize}").view(stored)
-    attrs = {key: values if key == "missing_value" else values[0] for key, *values in coding}
-    return decode(every, attrs).astype(dtype)
+    return decode(every, dict(coding)).astype(dtype)
 
 
 def encode_times(values: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:

@@ -7,6 +7,16 @@ from dclust.errors import InputError
 
 DATE_PARTS = ("year", "season", "quarter", "month", "day", "dayofyear", "dayofweek", "hour", "minute")
 SEASONS = ("DJF", "MAM", "JJA", "SON")
+# The first and the last value of each part that comes round again.
+CYCLES = {
+    "quarter": (1, 4),
+    "month": (1, 12),
+    "day": (1, 31),
+    "dayofyear": (1, 366),
+    "dayofweek": (0, 6),
+    "hour": (0, 23),
+    "minute": (0, 59),
+}
 
 
 def is_dates(values: np.ndarray) -> bool:

@@ -25,7 +25,7 @@ class Field:
     name: str
     axes: tuple[str, ...]  # the name of each of the array's axes
     array: Any  # stored, or a NumPy or Dask array
-    attrs: dict[str, Any] = field(default_factory=dict)  # as `conventions.with_masks` leaves them
+    attrs: dict[str, Any] = field(default_factory=dict)  # as `cf_decoding.with_masks` leaves them
     named: bool = True  # whether the axes came with their names
     categories: np.ndarray | None = None  # what the values stand for, if they are codes
     picks: Mapping[str, Pick] = field(default_factory=dict)
@@ -53,6 +53,11 @@ class Field:
         return self.categories is None and self.array.dtype.kind in "biuf"
 
     @property
+    def is_boolean(self) -> bool:
+        """Whether it holds booleans. xarray may store them as bytes, with an attribute that says so."""
+        return self.array.dtype.kind == "b" or self.attrs.get("dtype") == "bool"
+
+    @property
     def kind(self) -> str:
         """What it holds, in a word."""
         if self.categories is not None:
@@ -66,14 +71,14 @@ class Field:
         return self.picks[axis] if axis in self.picks else range(self.array.shape[self.axes.index(axis)])
 
     def chunk_size(self, dim: str) -> int:
-        """How many picked positions a chunk holds."""
+        """Return how many picked positions a chunk holds."""
         if not hasattr(self.array, "chunksize"):
             return 1
         pick, step = self.pick(dim), self.array.chunksize[self.axes.index(dim)]
         return step if isinstance(pick, range) else -(-len(pick) // len(touched(pick, step)))
 
     def pieces(self, shape: tuple[int, ...]) -> Layout:
-        """Cuts a part of this shape into as many chunks as may be decoded at once."""
+        """Cut a part of this shape into as many chunks as may be decoded at once."""
         item_bytes = max(self.array.dtype.itemsize, _TEXT_BYTES * (self.kind == "text"))
         return Layout.over(shape, tuple(map(self.chunk_size, self.dims)), item_bytes)
 
@@ -87,7 +92,7 @@ class Field:
         return next((dim for dim in dims if self.chunk_size(dim) > 1), dims[0])
 
     def picked(self, picks: Mapping[str, Pick], dropped: Collection[str]) -> Self:
-        """Some of the positions that are picked already."""
+        """Return the field cut down to some of the positions that are picked already."""
         chosen = {axis: picks[axis] for axis in self.axes if axis in picks}
         for axis, order in self.picks.items():
             positions = np.asarray(order)[as_index(picks.get(axis, range(len(order))))]
@@ -100,35 +105,37 @@ class Field:
         return replace(self, picks=chosen, dropped=frozenset(dropped))
 
     def watched(self, growing: Collection[str], absence: Absence) -> Self:
+        """Return the field with its chunks listed, so that a later read notices if they have changed."""
         if not self.is_stored:
             return self
         numbers = [number for number, axis in enumerate(self.axes) if axis in growing]
         return replace(self, array=self.array.watched(list(map(self.pick, self.axes)), numbers, absence))
 
     def exact(self) -> Self:
-        """With plain integers left unmasked: as floats, ids and times would lose digits."""
+        """Return the field with plain integers left unmasked. As floats, ids and times would lose digits."""
         unmasked = {key: value for key, value in self.attrs.items() if key != "missing_value"}
         is_plain = self.array.dtype.kind in "iu" and not is_packed(self.attrs)
         return replace(self, attrs=unmasked) if is_plain else self
 
     def loaded(self) -> Self:
+        """Return the field with its picked values in memory."""
         return replace(self, axes=self.dims, array=self.raw(), picks={}, dropped=frozenset())
 
     def raw(self, region: Region | None = None) -> np.ndarray:
-        """The values as they are stored."""
+        """Return the values as they are stored."""
         if not self.is_stored:
             return np.asarray(self.sliced(region))
         return self._read(region or {})[0]
 
     def values(self, region: Region | None = None, times: bool = False) -> np.ndarray:
-        """The values in their own units, with NaN for missing numbers."""
+        """Return the values in their own units, with NaN for missing numbers."""
         values, missing = self._read(region or {}) if self.is_stored else (self.raw(region), None)
         values = self.decoded(values, times)
         blank = "" if values.dtype.kind in "OU" else np.nan
         return values if missing is None else np.where(missing, blank, values)
 
     def at(self, places: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The values at scattered points, given an array of places along each dimension."""
+        """Return the values at scattered points, given an array of places along each dimension."""
         shape = next(iter(places.values())).shape
         if len(self.dims) == 1:
             (dim,) = self.dims
@@ -150,7 +157,7 @@ class Field:
         return decode(values, self.attrs, times)
 
     def read_into(self, region: Region, out: np.ndarray, n_threads: int) -> None:
-        """Like `values`, into an array of any type that holds them, without a copy if it can."""
+        """Put the `values` into an array of any type that holds them, without a copy if it can."""
         if is_packed(self.attrs) or (is_coded(self.attrs) and self.array.dtype.kind != "f"):
             stored, missing = self._read(region, None, n_threads)
             decode_into(stored, self.attrs, out)
@@ -162,7 +169,7 @@ class Field:
             out[missing] = np.nan
 
     def sliced(self, region: Region | None = None) -> Any:
-        """The picked part of a NumPy or Dask array."""
+        """Return the picked part of a NumPy or Dask array."""
         array = self.array
         for number, pick in reversed(list(enumerate(self._picks(region or {})))):
             index = int(pick[0]) if self.axes[number] in self.dropped else as_index(pick)
@@ -175,13 +182,16 @@ class Field:
     def _read(
         self, region: Region, out: np.ndarray | None = None, n_threads: int = 1
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        picks = self._picks(region)
+        """Return a region's stored values, and where absent chunks make them missing, if anywhere."""
         if out is None:
-            shape = [len(pick) for axis, pick in zip(self.axes, picks, strict=True) if axis in self.dims]
-            out = np.empty(shape, self.array.dtype)
+            picks = zip(self.axes, self._picks(region), strict=True)
+            out = np.empty([len(pick) for axis, pick in picks if axis in self.dims], self.array.dtype)
         gone = [number for number, axis in enumerate(self.axes) if axis in self.dropped]
-        missing = self.array.read(picks, np.expand_dims(out, tuple(gone)), n_threads)
+        missing = self._fill(region, np.expand_dims(out, tuple(gone)), n_threads)
         return out, None if missing is None else missing.reshape(out.shape)
+
+    def _fill(self, region: Region, out: np.ndarray, n_threads: int) -> np.ndarray | None:
+        return self.array.read(self._picks(region), out, n_threads)
 
 
 def _as_text(value: Any) -> Any:
@@ -189,6 +199,6 @@ def _as_text(value: Any) -> Any:
 
 
 def arranged(values: Any, dims: Sequence[str], order: Sequence[str]) -> Any:
-    """A view with its dimensions in another order, and of length one along those that it lacks."""
+    """Return a view with its dimensions in another order, and of length one along those that it lacks."""
     values = values.transpose([dims.index(dim) for dim in order if dim in dims])
     return values[(*(slice(None) if dim in dims else None for dim in order), ...)]

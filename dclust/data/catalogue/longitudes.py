@@ -12,7 +12,7 @@ _SLACK = 2e-5
 
 
 def is_longitude(field: Field) -> bool:
-    """By CF's units or standard name, or else by its own name."""
+    """Tell a longitude by CF's units or standard name, or else by its own name."""
     units = str(field.attrs.get("units", "degrees")).lower()
     if not (units.startswith("deg") and field.categories is None):
         return False
@@ -20,6 +20,16 @@ def is_longitude(field: Field) -> bool:
         re.fullmatch(r"degrees?[_ ]?e(ast)?", units)
         or field.attrs.get("standard_name") in ("longitude", "grid_longitude")
         or re.fullmatch(r"(?i)(.*/)?r?lon(g|gitude)?s?", field.name)
+    )
+
+
+def is_latitude(field: Field) -> bool:
+    """Tell a latitude by CF's units or standard name, or else by its own name."""
+    units = str(field.attrs.get("units", "degrees")).lower()
+    return (field.is_numeric and units.startswith("deg")) and bool(
+        re.fullmatch(r"degrees?[_ ]?n(orth)?", units)
+        or field.attrs.get("standard_name") in ("latitude", "grid_latitude")
+        or re.fullmatch(r"(?i)(.*/)?r?lat(itude)?s?", field.name)
     )
 
 

@@ -19,7 +19,8 @@ from dclust.data.catalogue.valid_range import Limits, valid_limits
 from dclust.data.chunks.codecs import Encoding
 from dclust.data.chunks.csr import SparseRows
 from dclust.data.chunks.stored_array import StoredArray
-from dclust.data.storage.objects import objects_at
+from dclust.data.storage.icechunk import Snapshot, is_repository
+from dclust.data.storage.objects import Objects, objects_at
 from dclust.errors import InputError, listed
 
 Node = dict[str, Any]  # Zarr 3 metadata, or Zarr 2's with the same `node_type` and `attributes`
@@ -33,7 +34,7 @@ _UNLIKE_DATA = 99
 
 
 def geo_attributes(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Those with which GDAL and GeoZarr place a raster."""
+    """Return the attributes with which GDAL and GeoZarr place a raster."""
     found = {key: value for key, value in attrs.items() if str(key).startswith(("_CRS", "proj:", "spatial:"))}
     entries = attrs.get("zarr_conventions", ()) if found else ()
     entries = [entry for entry in entries if re.search("proj|spatial", str(entry.get("name")))]
@@ -47,9 +48,12 @@ def _folders(path: str) -> list[str]:
 
 
 class Catalogue:
+    """The arrays that `[input]` can name."""
+
     title: str
     names: list[str]
     is_anndata: bool = False
+    snapshot: str | None = None  # of an Icechunk repository
     stacked: Mapping[str, list[str]] = MappingProxyType({})  # the levels of each MultiIndex
 
     def find(self, name: str) -> Field | None:
@@ -70,6 +74,10 @@ class Catalogue:
         """The finer array of which this is an overview."""
         return None
 
+    def sources(self, field: Field) -> list[Field]:
+        """Return the arrays from which an array is derived, or else the array itself."""
+        return [field]
+
     def limits(self, field: Field) -> Limits | None:
         return valid_limits(field.name, field.attrs, field.array.dtype)
 
@@ -83,19 +91,33 @@ class Catalogue:
 
 
 class StoreCatalogue(Catalogue):
-    """Reads each node's own metadata: consolidated metadata goes stale after an append."""
+    """The arrays of a Zarr store, or of one snapshot of an Icechunk repository.
 
-    def __init__(self, location: str) -> None:
-        self.title, self.objects = location, objects_at(location)
+    It reads each node's own metadata, since consolidated metadata goes stale after an append.
+    """
+
+    def __init__(self, location: str, **version: str) -> None:
+        self.title = location
+        self.objects: Objects = objects_at(location)
         self._nodes: dict[str, Node | None] = {}
+        if self.node("") is None and is_repository(self.objects):
+            self.objects = pinned = Snapshot.find(location, **version)
+            self._nodes, self.snapshot = {}, pinned.snapshot
+        elif version:
+            raise InputError(f"{listed(version)}: {location} is not an Icechunk repository.")
         self.is_anndata = self.attributes("").get("encoding-type") == "anndata"
         if self.node("") is None and not self.names:
+            if self.snapshot:
+                raise InputError(
+                    f"The snapshot {self.snapshot} of {location} is empty: nothing was committed."
+                )
             raise InputError(f"{location} is not a Zarr store: it has no zarr.json, .zgroup or .zarray.")
 
     def node(self, path: str) -> Node | None:
+        """Return the metadata of an array or a group, or None if there is none."""
         if path not in self._nodes:
             node = self._document(path, "zarr.json")
-            for name, kind in ((".zarray", "array"), (".zgroup", "group")):
+            for name, kind in () if self.snapshot else ((".zarray", "array"), (".zgroup", "group")):
                 if node is None and (node := self._document(path, name)) is not None:
                     node |= {"node_type": kind, "attributes": self._document(path, ".zattrs")}
             self._nodes[path] = node

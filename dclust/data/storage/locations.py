@@ -93,8 +93,12 @@ def join(location: Location, *names: str) -> str:
 
 def object_store(location: Location) -> Any:
     """An obstore store whose root is the location. A local directory must exist."""
-    settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS)))
-    return _connect(resolve(location), settings)
+    return _connect(resolve(location), cloud_settings())
+
+
+def cloud_settings() -> tuple[tuple[str, str], ...]:
+    """Return the environment variables that set up object stores, as the key of a cached connection."""
+    return tuple(sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS)))
 
 
 @lru_cache(64)
@@ -112,7 +116,7 @@ def _connect(location: str, settings: tuple[tuple[str, str], ...]) -> Any:
         return connect(location, client_options={"allow_http": True} if plain_http else None)
     except (BaseError, ValueError) as error:
         raise InputError(
-            f"Cannot use {location}: {_reason(error)}. URLs begin with s3://, gs://, az:// or https://."
+            f"Cannot use {location}: {reason_of(error)}. URLs begin with s3://, gs://, az:// or https://."
         ) from None
 
 
@@ -145,10 +149,11 @@ def explained(location: Location) -> Iterator[None]:
             raise AccessRefusedError(f"Access to {location} was refused. {remedy}") from None
         if "NoSuchBucket" in str(error):
             raise InputError(f"The bucket of {location} does not exist.") from None
-        raise OSError(f"Cannot reach {location}: {_reason(error)}") from None
+        raise OSError(f"Cannot reach {location}: {reason_of(error)}") from None
 
 
-def _reason(error: Exception) -> str:
+def reason_of(error: Exception) -> str:
+    """Return an error's text on one line, without the secrets that it may quote."""
     text = " ".join(str(error).partition("Debug source")[0].split())
     for name, value in os.environ.items():
         if name.startswith(_SETTINGS) and SECRET_NAME.search(name) and value:

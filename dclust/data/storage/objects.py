@@ -195,13 +195,17 @@ class _Bucket(Objects):
         return sorted(prefix.rstrip("/").rpartition("/")[2] for prefix in found)
 
     def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-        items = iter(items)
-        with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
-            # A window of requests, so that what has arrived and is not yet used stays small.
-            pending = [pool.submit(function, item) for item in islice(items, 2 * _CONCURRENT_REQUESTS)]
-            while pending:
-                yield pending.pop(0).result()
-                pending += [pool.submit(function, item) for item in islice(items, 1)]
+        return concurrently(function, items)
+
+
+def concurrently(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """Map a function that makes requests. Only a window of them is open, so unused answers stay few."""
+    items = iter(items)
+    with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
+        pending = [pool.submit(function, item) for item in islice(items, 2 * _CONCURRENT_REQUESTS)]
+        while pending:
+            yield pending.pop(0).result()
+            pending += [pool.submit(function, item) for item in islice(items, 1)]
 
 
 class _Web(_Bucket):

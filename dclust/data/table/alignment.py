@@ -26,13 +26,13 @@ class Frame:
     coords: dict[str, Field] = field(default_factory=dict)
 
     def aligned(self, array: Field, key: str) -> Field:
-        """The array, picked in the order of the frame. It is `UNMATCHED` where it lacks a coordinate."""
+        """Return the array in the order of the frame. It is `UNMATCHED` where it lacks a coordinate."""
         return self._matched(array, self._fitting(array, warns=False), key)
 
-    def added(self, array: Field) -> Field:
-        """Like `aligned`, for a feature, whose coordinates the frame gains."""
+    def added(self, array: Field, key: str = "array") -> Field:
+        """Return the array aligned, and add to the frame those of its coordinates that are new."""
         own = self._fitting(array, warns=True)
-        array = self._matched(array, own, "array")
+        array = self._matched(array, own, key)
         for name, coord in own.items():
             picks = {dim: pick for dim, pick in array.picks.items() if dim in coord.axes}
             if not any(UNMATCHED in pick for pick in picks.values()):
@@ -87,7 +87,7 @@ def _are_equal(wanted: np.ndarray, found: np.ndarray) -> bool:
 
 
 def _places(wanted: np.ndarray, found: np.ndarray, turns: bool) -> np.ndarray | None:
-    """Where each wanted value is among those found, or None if values repeat, so that none can tell."""
+    """Return where each wanted value is among those found, or None if values repeat."""
     from pandas import Index
 
     if not (Index(wanted).is_unique and Index(found).is_unique):

@@ -2,13 +2,14 @@
 
 import hashlib
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import product
 
 import numpy as np
 
 from dclust.data.catalogue.fields import Field
 from dclust.data.catalogue.grid import Grid
+from dclust.data.catalogue.stores import Catalogue
 from dclust.data.table.reader import Reader
 from dclust.data.table.selection import labels, span
 from dclust.data.table.spec import InputSpec
@@ -59,7 +60,7 @@ def grid_of(
 
 
 def describe(
-    title: str,
+    catalogue: Catalogue,
     reader: Reader,
     spec: InputSpec,
     sizes: Mapping[str, int],
@@ -68,7 +69,9 @@ def describe(
     rows = " x ".join(
         f"{dim} ({size:,})" for dim, size in zip(reader.row_dims, reader.layout.shape, strict=True)
     )
+    title = catalogue.title + (f" at the snapshot {catalogue.snapshot}" if catalogue.snapshot else "")
     lines = [f"{listed([field.name for field in reader.features])} in {title}, with rows along {rows}"]
+    lines += [f"{name} = {' '.join(text.split())}" for name, text in spec.derive.items()]
     for dim, pick in {dim: pick for field in reader.features for dim, pick in field.picks.items()}.items():
         which = span(coords[dim]) if dim in coords else f"positions {pick[0]} to {pick[-1]}"
         lines.append(f"{dim}: {len(pick):,} of {sizes[dim]:,} selected, {which}")
@@ -78,9 +81,10 @@ def describe(
     return tuple(lines)
 
 
-def identity(reader: Reader, spec: InputSpec, coords: Mapping[str, Field]) -> str:
+def identity(reader: Reader, spec: InputSpec, others: Sequence[Field]) -> str:
+    """Return a digest of all that decides the rows but the chunks. `others` are sources and coordinates."""
     digest = hashlib.sha256(spec.model_dump_json(exclude={"store"}).encode())
-    for field in [*reader.fields, *coords.values()]:
+    for field in [*reader.fields, *others]:
         coding = [
             field.attrs.get(key, ()) for key in ("missing_value", "scale_factor", "add_offset", "units")
         ]

@@ -17,6 +17,7 @@ from dclust.errors import InputError, listed
 
 
 def feature_fields(catalogue: Catalogue, spec: InputSpec) -> list[Field]:
+    """Return the arrays that hold the features, with `nodata` among their missing values."""
     names = [spec.array] if isinstance(spec.array, str) else spec.array
     if names is None:
         taken = {spec.truth, spec.ids, spec.weights, *spec.where, *mask_names(spec).values()}
@@ -38,24 +39,30 @@ def feature_fields(catalogue: Catalogue, spec: InputSpec) -> list[Field]:
             raise InputError(f"{field.name} holds {field.kind}; features must be real numbers or booleans.")
         if not field.shape or 0 in field.shape:
             raise InputError(f"{field.name} has shape {field.shape}, so it holds no rows of features.")
-    nodata = [] if spec.nodata is None else np.ravel(spec.nodata).tolist()
-    dtypes = sorted({field.array.dtype for field in fields}, key=str)
-    for value in filter(isfinite, nodata):
-        if not any(missing_values(_signedness(f), f.array.dtype, [value]) for f in fields):
+    stored = [source for field in fields for source in catalogue.sources(field)]
+    dtypes = sorted({field.array.dtype for field in stored}, key=str)
+    for value in filter(isfinite, _numbers(spec.nodata)):
+        if not any(missing_values(_signedness(f), f.array.dtype, [value]) for f in stored):
             raise InputError(
                 f"nodata: {value} cannot be stored as {listed(dtypes)}. Give the value as it is stored, "
                 "before any scale_factor or add_offset."
             )
-    return [_with_gaps(field, nodata) for field in fields]
+    return [field if field.name in spec.derive else with_gaps(field, spec.nodata) for field in fields]
 
 
 def _signedness(field: Field) -> dict[str, str]:
     return {"_Unsigned": field.attrs.get("_Unsigned", "")}
 
 
-def _with_gaps(field: Field, nodata: list[float]) -> Field:
+def _numbers(nodata: float | list[float] | None) -> list[float]:
+    return [] if nodata is None else np.ravel(nodata).tolist()
+
+
+def with_gaps(field: Field, nodata: float | list[float] | None) -> Field:
+    """Return the field with `nodata`, and the fill that netCDF may have left, among its missing values."""
     dtype = field.array.dtype
-    return replace(field, attrs=with_masks(field.attrs, dtype, [*nodata, *default_fill(field.attrs, dtype)]))
+    gaps = [*_numbers(nodata), *default_fill(field.attrs, dtype)]
+    return replace(field, attrs=with_masks(field.attrs, dtype, gaps))
 
 
 def is_imported(catalogue: Catalogue, names: list[str]) -> bool:
@@ -65,6 +72,7 @@ def is_imported(catalogue: Catalogue, names: list[str]) -> bool:
 
 
 def common_sizes(features: list[Field]) -> dict[str, int]:
+    """Return the dimensions of the widest array, over which the others are broadcast."""
     widest = max(features, key=lambda field: len(field.axes))
     for field in features:
         alike = field.sizes.items() <= widest.sizes.items()
@@ -74,6 +82,7 @@ def common_sizes(features: list[Field]) -> dict[str, int]:
 
 
 def feature_dimensions(spec: InputSpec, first: Field, dims: list[str]) -> tuple[str, ...]:
+    """Return the dimensions that make up one row."""
     if spec.features is not None:
         return tuple(dict.fromkeys(dimension(name, dims, "features") for name in spec.features))
     if isinstance(spec.array, list) or len(dims) == 1:
@@ -88,7 +97,7 @@ def feature_dimensions(spec: InputSpec, first: Field, dims: list[str]) -> tuple[
 
 
 def on_rows(field: Field, key: str, rows: Mapping[str, int], main: Field) -> Field:
-    """An array with a value for each row, its axes named as the rows' are."""
+    """Check that an array has a value for each row, and return it with its axes named as the rows' are."""
     if key == "weights" and not field.is_numeric:
         raise InputError(f"weights: {field.name} does not hold numbers.")
     if field.named and main.named:
@@ -107,6 +116,7 @@ def on_rows(field: Field, key: str, rows: Mapping[str, int], main: Field) -> Fie
 
 
 def absence(field: Field, spec: InputSpec) -> Absence:
+    """Return how to read an absent chunk of an array that decides the clusters."""
     fill = getattr(getattr(field.array, "encoding", None), "fill", 0)
     if field.categories is not None:
         return "fill" if spec.absent_chunks else None

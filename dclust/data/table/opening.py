@@ -11,15 +11,16 @@ from dask import is_dask_collection
 
 from dclust.data.catalogue.cf_decoding import is_time, working_dtype
 from dclust.data.catalogue.fields import Field
+from dclust.data.catalogue.flags import as_bits
 from dclust.data.catalogue.georeference import placed
 from dclust.data.catalogue.stores import Catalogue, StoreCatalogue
 from dclust.data.catalogue.xarray_objects import XarrayCatalogue
 from dclust.data.key_errors import validated
 from dclust.data.storage.locations import resolve
 from dclust.data.table.alignment import Frame
+from dclust.data.table.derived.catalogue import DerivingCatalogue
 from dclust.data.table.description import describe, feature_names, grid_of, identity
 from dclust.data.table.feature_arrays import (
-    absence,
     common_sizes,
     feature_dimensions,
     feature_fields,
@@ -28,7 +29,14 @@ from dclust.data.table.feature_arrays import (
 from dclust.data.table.foreign_objects import require_array_like
 from dclust.data.table.origin import Origin, Source
 from dclust.data.table.reader import Reader
-from dclust.data.table.selection import checked, dimension, mask_names, select, single_positions
+from dclust.data.table.selection import (
+    dimension,
+    mask_names,
+    row_test,
+    select,
+    single_positions,
+    unlabelled_values,
+)
 from dclust.data.table.spec import InputSpec
 from dclust.data.table.table import Table
 from dclust.engine.blocks import Blocks
@@ -44,6 +52,10 @@ _LARGEST_BLOCK_BYTES = 4 * MAX_BLOCK_BYTES
 def open_table(
     store: Any,
     *,
+    branch: str | None = None,
+    tag: str | None = None,
+    snapshot: str | None = None,
+    derive: Mapping[str, str] | None = None,
     array: str | Sequence[str] | None = None,
     features: str | int | Sequence[str | int] | None = None,
     select: Mapping[str, Any] | None = None,
@@ -53,6 +65,7 @@ def open_table(
     nodata: float | Sequence[float] | None = None,
     weights: str | None = None,
     truth: str | None = None,
+    unlabelled: float | str | Sequence[float | str] | None = None,
     absent_chunks: Literal["fill", "missing"] | None = None,
     incomplete_rows: Literal["drop"] | None = None,
     valid_range: Literal["ignore"] | None = None,
@@ -66,6 +79,11 @@ def open_table(
     ----------
     store : str, path, xarray.Dataset, xarray.DataArray or array
         A directory, a local `.zip`, a URL, or an object that is already open.
+        The directory or URL may hold an Icechunk repository.
+    branch, tag, snapshot : str, optional
+        One of these picks the version of an Icechunk repository. By default it is the tip of `main`.
+    derive : dict of str to str, optional
+        New arrays by name, such as `{"ndvi": "(nir - red) / (nir + red)"}`, which the other keys may use.
     array : str or list of str, optional
         The path in the store of the array, or arrays, with the features. Optional if there is only one.
     features : str, int or list of these, optional
@@ -73,11 +91,12 @@ def open_table(
         By default it is the last axis of a 2-D array, and none for a 1-D array or a list of arrays.
     select : dict, optional
         Parts of dimensions, by coordinate: a value, a list, a slice with both ends included,
-        or `{"last": "30D"}`.
+        or `{"last": "30D"}`. A key may also be a part of a date, as in `{"time.season": "DJF"}`.
     iselect : dict, optional
         Parts of dimensions, by position: a number, a list, a slice, or the name of a boolean array.
     where : dict, optional
         Conditions on other arrays, such as `{"cloud": {"max": 0.2}}`, with `min`, `max` and `in`.
+        `set` and `clear` list CF flags, by name or by the number of a bit.
         Rows that fail one are left out. An array along a feature dimension masks single values.
     ids : str, optional
         An array of row ids, which becomes a coordinate of the result.
@@ -87,6 +106,8 @@ def open_table(
         An array of row weights, finite and not negative.
     truth : str, optional
         An array of known labels, with which a job compares its clusters.
+    unlabelled : value or list of values, optional
+        Values of `truth` that mean "not known". Such rows are clustered, but not compared.
     absent_chunks : {"fill", "missing"}, optional
         How to read an absent chunk whose fill value is an ordinary number. By default it is an error.
     incomplete_rows : {"drop"}, optional
@@ -112,23 +133,29 @@ def open_table(
     """
     keys = {key: value for key, value in locals().items() if key != "store" and value is not None}
     spec = validated(InputSpec, keys, ("open_table",))
-    return _assemble(catalogue_of(store), spec)
+    return _assemble(catalogue_of(store, **spec.version), spec)
 
 
 def table_from_spec(spec: InputSpec) -> Table:
+    """Open the `[input]` of a job."""
     if spec.store is None:
         raise InputError("input.store is required: the path or URL of a Zarr store.")
-    return _assemble(catalogue_of(spec.store), spec)
+    return _assemble(catalogue_of(spec.store, **spec.version), spec)
 
 
 def bare_table(source: Any) -> Table:
-    """A path, a Zarr array or an xarray array given straight to an estimator: it may hold no NaN."""
+    """Open a path or an array that was given straight to an estimator. It may hold no NaN."""
     return _assemble(catalogue_of(source), InputSpec(), bare=True)
 
 
-def catalogue_of(source: Any) -> Catalogue:
+def catalogue_of(source: Any, **version: str) -> Catalogue:
+    """Return the arrays of a location or of an open object. `version` is that of an Icechunk repository."""
     if isinstance(source, str | os.PathLike):
-        return StoreCatalogue(resolve(source))
+        return StoreCatalogue(resolve(source), **version)
+    if version:
+        raise InputError(
+            f"{listed(version)}: an open array is not an Icechunk repository. Give its location."
+        )
     if hasattr(source, "coords") and hasattr(source, "dims"):
         return XarrayCatalogue(source)
     if hasattr(getattr(source, "store", None), "root"):  # a Zarr array or group in a directory
@@ -148,7 +175,10 @@ def catalogue_of(source: Any) -> Catalogue:
     return XarrayCatalogue(xarray.DataArray(source))
 
 
-def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Table:
+def _assemble(stored: Catalogue, spec: InputSpec, bare: bool = False) -> Table:
+    """Find the arrays that the keys name, align and select them, and make the table that reads them."""
+    in_store = isinstance(stored, StoreCatalogue)
+    catalogue = DerivingCatalogue(stored, spec)
     frame, features = Frame(catalogue), feature_fields(catalogue, spec)
     for number in sorted(range(len(features)), key=lambda number: -len(features[number].axes)):
         features[number] = frame.added(features[number])
@@ -173,8 +203,8 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
     growing = {next(iter(rows)), "t", "time", *(dim for dim, coord in coords.items() if is_time(coord.attrs))}
 
     def in_use(field: Field, decisive: bool) -> Field:
-        """An absent chunk is a question only in an array that decides the clusters."""
-        return field.picked(picks, dropped).watched(growing, absence(field, spec) if decisive else "fill")
+        """Select and watch an array. An absent chunk is a question only if it decides the clusters."""
+        return catalogue.watched(field.picked(picks, dropped), growing, decisive)
 
     def limited(field: Field) -> Field:
         return (
@@ -183,7 +213,10 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
             else field
         )
 
-    conditions = {f"where {name}": condition for name, condition in spec.where.items()}
+    conditions = {
+        f"where {name}": row_test(condition, catalogue.field(name, f"where {name}"))
+        for name, condition in spec.where.items()
+    }
     named = {"truth": spec.truth, "ids": spec.ids, "weights": spec.weights}
     columns = {}
     for key, name in (named | dict(zip(conditions, spec.where, strict=True))).items():
@@ -194,21 +227,24 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
                 if key not in conditions:
                     raise
                 field = along(name, key, sizes)  # it masks single values
-            if key in conditions:
-                conditions[key] = checked(conditions[key], catalogue.field(name, key))
             is_coordinate = any(field.name == coord.name for coord in coords.values())
             field = field.exact() if key == "ids" else field if is_coordinate else limited(field)
             columns[key] = in_use(field, key not in ("truth", "ids"))
+            if key in conditions and conditions[key].flags:
+                columns[key] = as_bits(columns[key])
     ids = columns.pop("ids", None)  # a coordinate of the result, which no pass needs
-    source = Source(frame, spec, tuple(features), picks, frozenset(dropped), frozenset(growing), coords)
+    source = Source(frame, catalogue, tuple(features), picks, frozenset(dropped), frozenset(growing), coords)
     features = [in_use(limited(field), True) for field in features]
     for name, coord in coords.items():
         needed = name in (*feature_dims, *picks) or prod(coord.shape) <= _LOADED_COORDINATE
         coords[name] = coord.picked(picks, dropped).loaded() if needed else in_use(coord, False)
 
     widths = tuple(prod(field.sizes.get(dim, 1) for dim in feature_dims) for field in features)
-    dtype = np.result_type(*(working_dtype(field.array.dtype, field.attrs) for field in features))
-    layout = _layout(features, rows, sum(widths) * dtype.itemsize)
+    stored_features = [each for field in features for each in catalogue.sources(field)]
+    dtype = np.result_type(*(working_dtype(each.array.dtype, each.attrs) for each in stored_features))
+    sources = catalogue.held([*features, *columns.values()])
+    source_bytes = sum(_row_bytes(each, rows) for each in sources)
+    layout = _layout(features, rows, max(sum(widths) * dtype.itemsize, source_bytes))
     whole = Reader(
         layout,
         tuple(rows),
@@ -221,16 +257,16 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
         conditions,
         bare,
         spec.incomplete_rows == "drop",
+        unlabelled=unlabelled_values(spec.unlabelled, columns["truth"]) if spec.unlabelled else (),
     )
     reader, inputs = whole.detached()
-    in_store = isinstance(catalogue, StoreCatalogue)
     in_memory = not in_store and not any(map(is_dask_collection, inputs))
     several = isinstance(spec.array, list)
     blocks = Blocks.from_reader(reader, layout, sum(widths), dtype, inputs, "weights" in columns, in_memory)
     grid = placed(
         grid_of(whole, coords, several, catalogue.is_anndata, ids), catalogue, main, frame.coords, picks
     )
-    limits = "".join(str(field.valid or "") for field in whole.fields)
+    limits = "".join(str(field.valid or "") for field in [*whole.fields, *sources])
     names = feature_names(whole, coords, several)
     arrays = {f.name: {dim: f.sizes[dim] for dim in feature_dims if dim in f.dims} for f in features}
     return Table(
@@ -240,13 +276,21 @@ def _assemble(catalogue: Catalogue, spec: InputSpec, bare: bool = False) -> Tabl
         names,
         replace(grid, stacked=dict(catalogue.stacked)),
         reader,
-        describe(catalogue.title, whole, spec, sizes, coords),
-        identity=identity(whole, spec, grid.coords) + limits if in_store else None,
+        describe(catalogue, whole, spec, sizes, coords),
+        identity=identity(whole, spec, [*sources, *grid.coords.values()]) + limits if in_store else None,
+        snapshot=catalogue.snapshot,
+        source_bytes=source_bytes * layout.block_rows,
         by_position=spec.match == "position",
     )
 
 
+def _row_bytes(field: Field, rows: Mapping[str, int]) -> int:
+    """Return the stored bytes that an array has for each row, on average."""
+    return prod(field.shape) * field.array.dtype.itemsize // prod(rows.values())
+
+
 def _layout(features: list[Field], rows: Mapping[str, int], row_bytes: int) -> Layout:
+    """Cut the rows into blocks of whole chunks, unless one chunk of rows would be too large."""
     chunk = [
         min(size, max(f.chunk_size(dim) for f in features if dim in f.dims)) for dim, size in rows.items()
     ]

@@ -11,8 +11,8 @@ from dclust.data.catalogue.date_parts import date_part
 from dclust.data.catalogue.fields import Field, arranged
 from dclust.data.chunks.picks import Pick
 from dclust.data.table.alignment import Frame
-from dclust.data.table.feature_arrays import absence, common_sizes, on_rows
-from dclust.data.table.spec import InputSpec
+from dclust.data.table.derived.catalogue import DerivingCatalogue
+from dclust.data.table.feature_arrays import common_sizes, on_rows
 from dclust.engine.blocks import Blocks
 from dclust.errors import InputError, listed
 
@@ -35,7 +35,7 @@ class Source:
     """Finds any array of a table's store, aligned and selected as the features are."""
 
     frame: Frame
-    spec: InputSpec
+    catalogue: DerivingCatalogue
     whole: tuple[Field, ...]  # the feature arrays, before the selection
     picks: Mapping[str, Pick]
     dropped: frozenset[str]
@@ -44,7 +44,7 @@ class Source:
     _found: dict[str, Field] = field(default_factory=dict, init=False)
 
     def has(self, name: str) -> bool:
-        return name in self.coords or self.frame.catalogue.find(name) is not None
+        return name in self.coords or self.catalogue.find(name) is not None
 
     def named(self, name: str, setting: str) -> Named:
         """Find an array, a coordinate, or a part of the dates in one."""
@@ -52,10 +52,10 @@ class Source:
         if self.has(name) or not stem:
             stem, part = name, ""
         if stem not in self.coords and stem not in self._found:
-            array = self.frame.aligned(self.frame.catalogue.field(stem, setting), setting)
+            array = self.frame.aligned(self.catalogue.field(stem, setting), setting)
             array = on_rows(array, setting, common_sizes(list(self.whole)), self.whole[0])
             array = array.picked(self.picks, self.dropped)
-            self._found[stem] = array.watched(self.growing, absence(array, self.spec))
+            self._found[stem] = self.catalogue.watched(array, self.growing, decides=True)
         return Named((self._found | dict(self.coords))[stem], part, setting)
 
     def given(self, array: Any, setting: str) -> Field:

@@ -12,8 +12,8 @@ from dclust.data.catalogue.cf_decoding import NETCDF_FILL, is_coded
 from dclust.data.catalogue.fields import Field, arranged
 from dclust.data.catalogue.longitudes import is_longitude
 from dclust.data.catalogue.valid_range import mask_invalid
-from dclust.data.table.selection import satisfies
-from dclust.data.table.spec import Condition
+from dclust.data.table.derived.array import SharedRegion
+from dclust.data.table.selection import RowTest, satisfies, without_unlabelled
 from dclust.data.table.unwritten_rows import leave_out_unwritten
 from dclust.engine.block import MISSING, Block
 from dclust.engine.blocks import RowKind
@@ -52,9 +52,10 @@ class Reader:
     dtype: np.dtype
     features: tuple[Field, ...]
     columns: dict[str, Field]  # truth, weights, and "where NAME" for each condition
-    conditions: dict[str, Condition]
+    conditions: dict[str, RowTest]
     bare: bool  # missing values are refused instead of left out
     drops_most_rows: bool  # the user accepts that gaps cost most of the rows
+    unlabelled: tuple[Any, ...] = ()  # values of the truth that mean "not known"
     kept: np.ndarray | None = None  # the features in use, in their order; None for all
     new_from: tuple[tuple[int, int], ...] = ()  # row axes that have grown, each with its first new position
     kind: RowKind = RowKind.COMPLETE  # with gaps, a row is left out only if it has no value at all
@@ -163,7 +164,7 @@ class Reader:
         self, cut: Cut, pieces: Iterator[np.ndarray]
     ) -> tuple[np.ndarray, dict[str, Any], Any, list[int]]:
         """A region's rows, its columns, the wanted rows (None for all), and each field's invalid count."""
-        region = dict(zip(self.row_dims, cut, strict=True))
+        region = SharedRegion(zip(self.row_dims, cut, strict=True))
         shape = tuple(part.stop - part.start for part in cut)
         rows, n_invalid = self._rows(region, shape, pieces)
         if self.new_from:
@@ -196,6 +197,8 @@ class Reader:
                     wanted.append(passed.ravel())
             else:
                 columns[name] = np.broadcast_to(_as_column(name, field, values), shape).flatten()
+        if self.unlabelled:
+            columns["truth"] = without_unlabelled(columns["truth"], self.unlabelled)
         if "weights" in columns:
             wanted.append(~np.isnan(columns["weights"]))
         return rows, columns, np.logical_and.reduce(wanted) if wanted else None, n_invalid

@@ -13,14 +13,18 @@ from pydantic import (
     Discriminator,
     Field,
     StrictBool,
+    StrictInt,
     Tag,
+    field_validator,
     model_serializer,
     model_validator,
 )
 
+from dclust.data.catalogue.date_parts import DATE_PARTS
+
 
 def plain(value: Any) -> Any:
-    """What Python callers and TOML give, as what JSON can hold."""
+    """Convert what Python callers and TOML give into what JSON can hold."""
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, slice):
@@ -44,8 +48,24 @@ def _form(value: Any) -> str:
     return "range" if isinstance(value, dict | Range) else "list" if isinstance(value, list) else "value"
 
 
+def _without_unused(keys: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the optional keys that are not set, so that the stored digests of jobs stay as they are."""
+    return {key: value for key, value in keys.items() if key not in _DUMPED_IF_SET or value not in (None, {})}
+
+
 Value = int | float | str
-_DUMPED_IF_SET = ("incomplete_rows", "valid_range", "match")
+Flags = Annotated[list[StrictInt | str] | None, BeforeValidator(_listed)]
+VERSION_KEYS = ("branch", "tag", "snapshot")
+_DUMPED_IF_SET = (
+    "incomplete_rows",
+    "valid_range",
+    "match",
+    "derive",
+    "unlabelled",
+    "set",
+    "clear",
+    *VERSION_KEYS,
+)
 
 
 class Section(BaseModel):
@@ -71,11 +91,17 @@ class Condition(Section):
     min: Value | None = None
     max: Value | None = None
     among: Annotated[list[bool | Value] | None, BeforeValidator(_listed)] = Field(None, alias="in")
+    set: Flags = None
+    clear: Flags = None
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: Any) -> Any:
+        return _without_unused(dump(self))
 
     @model_validator(mode="after")
     def _not_empty(self) -> Self:
-        if self.min is None and self.max is None and not self.among:
-            raise ValueError("give min, max or in")
+        if self.min is None and self.max is None and not (self.among or self.set or self.clear):
+            raise ValueError("give min, max or in; or for flags, set or clear")
         return self
 
 
@@ -88,9 +114,13 @@ Selector = Annotated[
 
 
 class InputSpec(Section):
-    """docs/inputs.md explains each key. `store` is None for a table made from an xarray object."""
+    """The keys that `open_table` explains. `store` is None for a table made from an xarray object."""
 
     store: str | None = None
+    branch: str | None = None
+    tag: str | None = None
+    snapshot: str | None = None
+    derive: Annotated[dict[str, str], Field(max_length=1000)] = {}
     array: str | list[str] | None = None
     features: Annotated[list[int | str] | None, BeforeValidator(_listed)] = None
     select: dict[str, Selector] = {}
@@ -100,6 +130,7 @@ class InputSpec(Section):
     nodata: int | float | list[int | float] | None = None
     weights: str | None = None
     truth: str | None = None
+    unlabelled: Annotated[list[StrictBool | Value] | None, BeforeValidator(_listed)] = None
     absent_chunks: Literal["fill", "missing"] | None = None
     incomplete_rows: Literal["drop"] | None = None
     valid_range: Literal["ignore"] | None = None
@@ -107,9 +138,36 @@ class InputSpec(Section):
 
     @model_serializer(mode="wrap")
     def _without_unused_keys(self, dump: Any) -> Any:
-        """Digests of jobs are stored, and a key that a job does not use must leave its digest as it is."""
-        keys = dump(self)
-        return {key: value for key, value in keys.items() if value is not None or key not in _DUMPED_IF_SET}
+        return _without_unused(dump(self))
+
+    @property
+    def version(self) -> dict[str, str]:
+        """The keys that are set of those that pick a version of an Icechunk repository."""
+        return {key: getattr(self, key) for key in VERSION_KEYS if getattr(self, key) is not None}
+
+    @field_validator("select", mode="before")
+    @classmethod
+    def _with_dotted_parts(cls, select: Any) -> Any:
+        """Join the keys again that TOML splits when `time.season` is not in quotes."""
+        if not isinstance(select, dict):
+            return select
+        joined: dict[str, Any] = {}
+        for name, selector in select.items():
+            parts = [key for key in selector if key in DATE_PARTS] if isinstance(selector, dict) else []
+            joined |= {f"{name}.{part}": selector[part] for part in parts}
+            if not parts:
+                joined[name] = selector
+            elif rest := {key: value for key, value in selector.items() if key not in parts}:
+                joined[name] = rest
+        return joined
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.version) > 1:
+            raise ValueError(f"give only one of {' and '.join(self.version)}")
+        if self.unlabelled and self.truth is None:
+            raise ValueError("unlabelled lists values of truth, so set truth too")
+        return self
 
     @model_validator(mode="before")
     @classmethod

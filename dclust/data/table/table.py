@@ -33,6 +33,8 @@ class Table:
         The features' names, if the arrays or their coordinates give any.
     description : tuple of str
         What was selected, a line for each part.
+    snapshot : str or None
+        The id of the snapshot that is read, if the store is an Icechunk repository.
 
     Examples
     --------
@@ -52,6 +54,8 @@ class Table:
     identity: str | None = None  # all that decides the rows, other than the chunks; None outside a store
     by_position: bool = False  # whether a model pairs its features with these by position, not by name
     needed: "tuple[Field, ...]" = ()  # the further arrays that steps read
+    snapshot: str | None = None  # of an Icechunk repository
+    source_bytes: int = 0  # that a task holds of the arrays from which a block's values are derived
     known: dict[str, Any] = field(default_factory=dict, init=False)  # what reading it has shown
 
     def __repr__(self) -> str:

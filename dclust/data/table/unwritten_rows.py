@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dclust.data.catalogue.fields import Field
 from dclust.data.chunks.stored_array import StoredArray
+from dclust.data.table.derived.array import DerivedArray
 from dclust.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,8 +18,26 @@ if TYPE_CHECKING:
 
 def can_be_unwritten(table: "Table") -> bool:
     """Whether such rows would pass for data, with no word from the user that they are."""
-    arrays = [field.array for field in table.reader.features] if table.reader else []
+    arrays = _arrays(table.reader) if table.reader else []
     return all(isinstance(a, StoredArray) for a in arrays) and any(a.absence != "fill" for a in arrays)
+
+
+def _arrays(reader: "Reader") -> list[Any]:
+    """Return the arrays that hold the features, or from which they are derived."""
+    return [
+        each.array
+        for field in reader.features
+        for each in (
+            [s.field for s in field.array.sources] if isinstance(field.array, DerivedArray) else [field]
+        )
+    ]
+
+
+def _blank(field: Field) -> Any:
+    """Return what a feature reads as where it has not been written."""
+    if isinstance(field.array, DerivedArray):
+        return field.array.of_fill_values()[0]
+    return field.decoded(np.array([field.array.encoding.fill], field.array.dtype))[0]
 
 
 def with_new_rows(table: "Table", first_new: Mapping[str, int]) -> "Table":
@@ -32,8 +52,7 @@ def leave_out_unwritten(reader: "Reader", cut: "Cut", rows: np.ndarray) -> None:
 
     Such a row among written ones, or such a corner of a written slice, is data.
     """
-    fills = [f.decoded(np.array([f.array.encoding.fill], f.array.dtype))[0] for f in reader.features]
-    blank = np.repeat(np.array(fills, reader.dtype), reader.widths)
+    blank = np.repeat(np.array(list(map(_blank, reader.features)), reader.dtype), reader.widths)
     blank = blank if reader.kept is None else blank[reader.kept]
     on_grid = rows.reshape(*(part.stop - part.start for part in cut), -1)
 
@@ -45,7 +64,7 @@ def leave_out_unwritten(reader: "Reader", cut: "Cut", rows: np.ndarray) -> None:
         if not len(new) or is_written(new[-1:]).any():
             continue
         unwritten = new[np.flatnonzero(is_written(new)).max(initial=-1) + 1 :]
-        for array in (field.array for field in reader.features):
+        for array in _arrays(reader):
             if array.absence is None and not np.isnan(unwritten).all():
                 raise _ambiguous(array, f"{len(unwritten):,} along {reader.row_dims[axis]}")
         unwritten[...] = np.nan

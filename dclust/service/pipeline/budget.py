@@ -41,9 +41,8 @@ def budget_of(
     raw, on_cluster = table.blocks, client_for(table.blocks) is not None
 
     def task_bytes(cost: Cost) -> int:
-        return (
-            WORKING_BLOCKS * raw.block_bytes + max(0, table.chunk_bytes - raw.block_bytes) + cost.task_bytes
-        )
+        reading = max(0, table.chunk_bytes - raw.block_bytes) + table.source_bytes
+        return WORKING_BLOCKS * raw.block_bytes + reading + cost.task_bytes
 
     available = resources(client_for(raw))
     for stage in filter(lambda stage: stage.cost.passes, stages):

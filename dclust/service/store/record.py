@@ -88,6 +88,7 @@ class Run(BaseModel):
     job: dict[str, Any]
     job_hash: str = ""
     input_fingerprint: str | None = None
+    input_snapshot: str | None = None  # of an Icechunk repository
     model_run: str | None = None  # the run whose model was applied, or was the starting point
     previous_run: str | None = None  # the night before
 

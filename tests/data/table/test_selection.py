@@ -164,7 +164,7 @@ def test_a_coordinate_that_does_not_fit_is_not_dropped_silently(stored, scene):
     [
         ({"array": None}, "several arrays: .*cloud"),
         ({"array": "heatt"}, "Did you mean 'heat'"),
-        ({"feature": ["time"]}, "Did you mean 'features'"),
+        ({"where": {"cloud": {"maxi": 1}}}, "Did you mean 'max'"),
         ({"features": ["depth"]}, "no dimension 'depth'"),
         ({"features": ["time", "lat", "lon"]}, "No dimension is left"),
         ({"select": {"lat": {"start": 0, "stop": 5}}}, "selects nothing: lat has 45.1"),

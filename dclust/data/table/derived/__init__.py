@@ -1,0 +1,1 @@
+"""`derive`: arrays that are computed from others, a block at a time."""
