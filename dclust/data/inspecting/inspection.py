@@ -3,6 +3,7 @@
 import json
 import posixpath
 import re
+import textwrap
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -10,34 +11,55 @@ from typing import Any
 import numpy as np
 
 from dclust.data.catalogue.fields import Field
+from dclust.data.catalogue.flags import flag_names
 from dclust.data.catalogue.stores import StoreCatalogue
 from dclust.data.importing.features import ID_NAME
-from dclust.data.inspecting.proposed_masks import conditions, is_ancillary, is_ancillary_name
-from dclust.data.inspecting.proposed_steps import proposed_steps, sample
+from dclust.data.inspecting.proposed_grids import regime_dims, seasonal_steps, uneven_latitude
+from dclust.data.inspecting.proposed_masks import conditions, is_ancillary, is_ancillary_name, unlabelled_in
+from dclust.data.inspecting.proposed_steps import (
+    logarithms,
+    needs_filling,
+    proposed_steps,
+    regime_steps,
+    sample,
+)
 from dclust.data.storage.locations import Location, resolve
+from dclust.data.table.derived.parsing import spelled
 from dclust.data.table.feature_arrays import is_imported
 from dclust.data.table.opening import open_table
 from dclust.errors import InputError, listed
 
 _BANDS = re.compile(r"(?i)c|bands?|channels?|wavelengths?|features?|variables?|components?|dims?|embedding.*")
 _SPACE = re.compile(r"(?i)[xyz]|r?lat(itude)?|r?lon(gitude)?|easting|northing")
-_ROLES = {"truth": ("truth", "labels", "label", "classes", "class", "target"), "ids": ("ids", "id")}
+_ROLES = {
+    "truth": ("truth", "labels", "label", "classes", "class", "target", "ground_truth"),
+    "ids": ("ids", "id"),
+}
 _INSPECTED_SHARDS = 256
+_LINE_WIDTH = 108
 
 
 @dataclass
 class Inspection:
+    """The arrays of a store, remarks on them, and a job."""
+
     location: str
     arrays: list[dict[str, Any]]
     notes: list[str]
     job: dict[str, Any] | None = None
 
     def text(self) -> str:
-        """Valid TOML: the listing is its opening comment."""
+        """Return the job as TOML, with the listing and the notes as its opening comment."""
         table = [["array", "dimensions", "type", "chunks", ""], *map(_listing_row, self.arrays)]
         table = [[_one_line(cell) for cell in row] for row in table]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         listing = ["  ".join(map(str.ljust, row, widths)) for row in table]
+        for array in (array for array in self.arrays if array.get("flags")):
+            flags = f"The flags of {array['name']}: {', '.join(array['flags'])}."
+            listing += [
+                "",
+                *textwrap.wrap(flags, _LINE_WIDTH, subsequent_indent="  ", break_on_hyphens=False),
+            ]
         lines = [f"# {_one_line(line)}".rstrip() for line in (self.location, "", *listing, "", *self.notes)]
         for section, content in (self.job or {}).items():
             for keys in content if isinstance(content, list) else [content]:
@@ -47,7 +69,7 @@ class Inspection:
 
 
 def inspect_store(location: Location) -> Inspection:
-    """Its `job` is None if nothing can be clustered, and its last note then says why."""
+    """List a store and propose a job. If nothing can be clustered there is none, and a note says why."""
     catalogue = StoreCatalogue(resolve(location))
     found, arrays = {}, []
     for name in catalogue.names:
@@ -57,6 +79,11 @@ def inspect_store(location: Location) -> Inspection:
         except InputError as error:
             arrays.append({"name": name or "data", "unreadable": str(error)})
     inspection = Inspection(catalogue.title, arrays, [])
+    if catalogue.snapshot:
+        inspection.notes.append(
+            f"This Icechunk repository's main branch is at the snapshot {catalogue.snapshot}. "
+            "The job follows the branch, unless you set branch, tag or snapshot."
+        )
     data = [found[name] for name in catalogue.data_names() if name in found]
     try:
         usable = [field for field in data if field.is_numeric and field.shape and all(field.shape)]
@@ -81,6 +108,7 @@ def _facts(field: Field) -> dict[str, Any]:
         "shards": list(encoding.object_shape) if encoding and encoding.index_codec else None,
         "missing": np.ravel(field.attrs.get("missing_value", ())).tolist(),
         "about": ", ".join(str(field.attrs[key]) for key in ("long_name", "units") if key in field.attrs),
+        "flags": flag_names(field),
     }
 
 
@@ -115,7 +143,7 @@ def _job(
         features = _feature_dims(chosen)
     else:
         chosen = _measurements(catalogue, usable, notes)
-        features = _feature_dims(chosen)
+        features = regime_dims(chosen, catalogue.coordinates(chosen[0])) or _feature_dims(chosen)
     names = [field.name for field in chosen]
     keys: dict[str, Any] = {"array": names if len(names) > 1 else names[0], "features": features}
     if catalogue.names == [""]:
@@ -133,17 +161,35 @@ def _job(
         if f.sizes == rows and f not in chosen and f.dims == ("row",) and ID_NAME.fullmatch(f.name)
     ]:
         keys.setdefault("ids", ids[0])
+    truth = next((field for field in data if field.name == keys.get("truth")), None)
+    if truth is not None and (unlabelled := unlabelled_in(truth, notes)):
+        keys["unlabelled"] = unlabelled
     if select := _measured_bands(catalogue, chosen[0], feature_dims):
         keys["select"] = select
     masks = [field for field in usable if field not in chosen and len(rows) > 1 and is_ancillary(field)]
-    if where := conditions(masks, rows, notes):
+    if where := conditions(masks, rows, chosen[0].sizes, notes):
         keys["where"] = where
     keys |= _about_fill([*chosen, *(by_name[name] for name in where)], notes)
+    fills = any(by_name[name].sizes != rows for name in where) or needs_filling(chosen, feature_dims)
+    logs = logarithms(chosen, feature_dims, fills, notes)
+    coords = catalogue.coordinates(chosen[0])
+    keys |= _derived_keys(catalogue, names, logs, uneven_latitude(coords, rows), notes)
     table = open_table(catalogue.title, **keys)
     n_rows, n_features = table.shape
-    steps = proposed_steps(
-        chosen, feature_dims, table.feature_names or (), table.shape, catalogue.is_anndata, notes
-    )
+    steps: list[dict[str, Any]] = []
+    if fills:
+        notes.append("Rows lack some of their values, so the job fills those from the others.")
+        steps.append({"use": "fill"})
+    are_maps = bool(feature_dims) and feature_dims == regime_dims(chosen, coords)
+    steps += seasonal_steps(coords, rows, are_maps, notes)
+    if are_maps:
+        notes.append("These look like maps of pressure, so each is a row, and the clusters are regimes.")
+        steps += [{"use": "standardize"}] if len(chosen) > 1 else []
+        steps += [{"use": "weigh", "by": "area"}] if uneven_latitude(coords, feature_dims) else []
+        steps += regime_steps(table.shape)
+    else:
+        about = table.feature_names or (), table.shape, catalogue.is_anndata
+        steps += proposed_steps(chosen, feature_dims, *about, not (fills or logs), notes)
     name = re.sub(r"(\.ome|\.zarr|\.zip)+$", "", posixpath.basename(catalogue.title))
     job = {
         "input": {"store": catalogue.title, **keys},
@@ -156,12 +202,34 @@ def _job(
     return job | evaluate | {"output": {"store": f"out/{name}"}}
 
 
+def _derived_keys(
+    catalogue: StoreCatalogue, names: list[str], logs: dict[str, str], latitude: str | None, notes: list[str]
+) -> dict[str, Any]:
+    """Return the keys that put logarithms in the place of some arrays, and weight the rows by area."""
+    derive: dict[str, str] = {}
+
+    def derived(name: str, expression: str) -> str:
+        while name in derive or catalogue.find(name) is not None:
+            name += "_"
+        derive[name] = expression
+        return name
+
+    keys: dict[str, Any] = {}
+    if logs:
+        names = [derived(f"log_{posixpath.basename(n)}", logs[n]) if n in logs else n for n in names]
+        keys["array"] = names if len(names) > 1 else names[0]
+    if latitude is not None:
+        notes.append("Cells shrink towards the poles, so the job weights each by its area.")
+        keys["weights"] = derived("cell_area", f"abs(cos(radians({spelled(latitude)})))")
+    return {"derive": derive} | keys if derive else {}
+
+
 def _size(field: Field) -> int:
     return prod(field.shape)
 
 
 def _measurements(catalogue: StoreCatalogue, usable: list[Field], notes: list[str]) -> list[Field]:
-    """The largest array, with those on the same dimensions if they make up a data set."""
+    """Return the largest array, with those on the same dimensions if they make up a data set."""
     images = catalogue.ome("").get("multiscales", [])[:1]
     levels = [level.get("path") for image in images for level in image.get("datasets", ())]
 
@@ -183,7 +251,7 @@ def _measurements(catalogue: StoreCatalogue, usable: list[Field], notes: list[st
 
 
 def _measured_bands(catalogue: StoreCatalogue, field: Field, dims: list[str]) -> dict[str, list[str]]:
-    """The `select` that leaves out the masks among an image's bands."""
+    """Return the `select` that leaves out the masks among an image's bands."""
     select = {}
     for dim, coordinate in catalogue.coordinates(field).items():
         if dim in dims and coordinate.kind == "text" and len(field.dims) > 2:
@@ -233,7 +301,7 @@ def _one_line(text: str) -> str:
 
 
 def _toml(value: Any) -> str:
-    """JSON's strings, numbers and lists are TOML's too, once what cannot be printed is escaped."""
+    """Write a value as TOML. JSON's forms serve, once what cannot be printed is escaped."""
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + " }"
     text = json.dumps(value, ensure_ascii=False)
