@@ -112,6 +112,7 @@ def test_transparent_pixels_are_missing(folder, store_of):
         ("a_20200201", {}, "a_20200201.tif have the same date"),
         ("a_2020-02-01 (1)", {}, r"\(1\).tif.* the same date"),
         ("b_2020-02-01", {}, "b_2020-02-01.tif have the same date"),
+        ("nir_2020-03-01", {}, "nir_2020-03-01.tif seem to hold different bands"),
         ("elevation", {}, "elevation has no valid date"),
     ],
 )

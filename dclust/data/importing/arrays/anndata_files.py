@@ -63,7 +63,8 @@ def _write(anndata: Any, path: Path, root: Any) -> None:
             _write_by_rows(anndata.io.sparse_dataset(node), node["indices"], root.create_group(name))
         else:
             (root.create_group(name) if name else root).attrs.update(attrs)
-            for key, child in node.items():
+            # h5py holds its lock while it iterates, and Zarr's thread needs that to collect garbage.
+            for key, child in list(node.items()):
                 visit(child, f"{name}/{key}".lstrip("/"))
 
     with _in_current_format(anndata, path) as current, h5py.File(current) as file:

@@ -23,6 +23,8 @@ from dclust.data.importing.source import Options, Source, array_names, reading
 from dclust.errors import InputError, listed
 
 _BAND, _MAPPING = "band", "spatial_ref"
+# A word that may say what a file holds, unlike the codes of satellites, orbits and versions.
+_SUBJECT = re.compile(r"(?i)b(and)?\d+a?|[a-z]{3,}")
 _SHIFT_PIXELS = 1e-3  # by which grids may differ, as rounding in their headers makes them
 
 
@@ -52,6 +54,8 @@ def raster_source(files: Files, options: Options) -> Source:
     names = [os.path.splitext(name)[0] for name in files.names]  # noqa: PTH122
     dated = dates_in(names, options.date)
     dates, by_band = _arranged(rasters, dated.dates if dated else None, dated.rests if dated else names)
+    if dated and len(by_band) == 1 and options.date is None:
+        _check_one_subject(files.paths, dated.rests)
     arrays, notes = _coordinates(rasters[0]), dated.notes if dated else []
     if dates:
         arrays[TIME] = time_coordinate(dates)
@@ -226,6 +230,17 @@ def _arranged(
     titles = {band: f"{_BAND}_{band}" if band[:1].isdigit() else band or "data" for band in by_band}
     stored = array_names(titles.values(), ("x", "y", TIME, _BAND, _MAPPING))
     return sorted(scenes) if dates else [], {stored[titles[band]]: series for band, series in by_band.items()}
+
+
+def _check_one_subject(paths: Sequence[Path], names: Sequence[str]) -> None:
+    """Refuse to make one series of files whose names suggest different bands, such as red and nir."""
+    subjects = [set(filter(_SUBJECT.fullmatch, own.lower().split("_"))) for own in _distinctions(names)]
+    for path, own in zip(paths, subjects, strict=True):
+        if own != subjects[0]:
+            raise InputError(
+                f"{paths[0]} and {path} seem to hold different bands, but share no date. Choose one band "
+                "with a glob or, if they are one series, spell their dates with --date, as in '%Y-%m-%d'."
+            )
 
 
 def _distinctions(names: Sequence[str]) -> list[str]:
