@@ -17,6 +17,7 @@ import numpy as np
 
 from dclust.data.chunks.picks import Pick, touched
 from dclust.data.storage.objects import ABSENT
+from dclust.data.storage.retries import retrying
 from dclust.errors import InputError
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class Versions:
             for shape in (array.chunksize, array.encoding.object_shape)
         )
         versions = cls(chunks, numbers, tuple(growing))
-        versions.stamps = versions._current(array)
+        versions.stamps = retrying(versions._current, array)
         return versions
 
     def cells(self, mask: np.ndarray | None = None) -> "Iterator[Cell]":
@@ -91,7 +92,7 @@ class Versions:
             raise array.changed(key)
 
     def check(self, array: "StoredArray") -> None:
-        different = self._current(array) != self.stamps
+        different = retrying(self._current, array) != self.stamps
         for cell in self.cells(different & ~self.guarded(array)):
             raise array.changed(array.key(cell))
         for cell in self.cells(different):

@@ -24,7 +24,7 @@ from dclust.data.storage.locations import (
     resolve,
     zarr_store,
 )
-from dclust.data.storage.objects import MARKERS
+from dclust.data.storage.objects import MARKERS, place_at
 from dclust.engine.context import local_threads
 from dclust.engine.layout import Layout
 from dclust.engine.threads import on_threads
@@ -103,14 +103,9 @@ def check_target(location: Location, force: bool) -> None:
     if location.endswith(".zip"):
         raise InputError(f"{location}: a new store is a directory or a URL. Zip it afterwards.")
     check_writable(location)
-    if is_url(location):
-        with explained(location):
-            found = object_store(location).list_with_delimiter()
-        names = [*found["common_prefixes"], *(meta["path"] for meta in found["objects"])]
-    elif Path(location).is_file():
+    if not is_url(location) and Path(location).is_file():
         raise InputError(f"{location} is a file. Choose another place for the store.")
-    else:
-        names = [path.name for path in Path(location).glob("*")]
+    names = place_at(location).names()
     if names and not any(name in MARKERS or name.startswith(_STAGING) for name in names):
         raise InputError(f"{location} exists and is not a Zarr store, so even --force does not replace it.")
     if not is_url(location) and (os.path.ismount(location) or Path(location).resolve() == Path.cwd()):
@@ -256,18 +251,17 @@ def _staged_remotely(location: str) -> Iterator[str]:
     """
     store, folder = object_store(location), _STAGING + uuid4().hex[:8]
 
-    def keys(prefix: str | None = None) -> list[str]:
-        return sorted(
-            (meta["path"] for page in store.list(prefix) for meta in page), key=lambda k: k.count("/")
-        )
+    def keys(prefix: str = "") -> list[str]:
+        found = place_at(join(location, prefix)).sizes()
+        return sorted((prefix + key for key in found), key=lambda key: key.count("/"))
 
     with explained(location):
         old = keys()
         try:
             yield join(location, folder)
-            new = keys(folder)
+            new = keys(f"{folder}/")
         except BaseException:
-            store.delete(keys(folder))
+            store.delete(keys(f"{folder}/"))
             raise
     try:
         with explained(location):

@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
 
-from dclust.data.storage.locations import Location, explained, is_url, join, object_store, resolve
+from dclust.data.storage.locations import Location, explained, join, resolve
+from dclust.data.storage.objects import Disk, ObjectStore, Place, place_at
 from dclust.data.storage.retries import retrying
 from dclust.errors import InputError
 
@@ -31,13 +32,32 @@ Change = Callable[[bytes | None], bytes | None]
 
 @dataclass(frozen=True)
 class Folder(ABC):
+    """Small files in a `Place`, which are read whole, and written only on a condition."""
+
     location: str
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, location=join(self.location, name))
 
+    @property
+    def place(self) -> Place:
+        return place_at(self.location)
+
     def read(self, name: str) -> bytes | None:
-        return retrying(self._read, name)
+        """Return a file's content, or None if it is absent."""
+        return retrying(self._get, name)[0]
+
+    def _get(self, name: str) -> tuple[bytes | None, Any]:
+        data, record = self.place.get(name)
+        return None if data is None else bytes(data), record
+
+    def names(self) -> list[str]:
+        """Return the files and folders directly inside, sorted."""
+        return self.place.names()
+
+    def sizes(self) -> dict[str, int]:
+        """Return the size of every file at any depth, by its path from here."""
+        return self.place.sizes()
 
     def create(self, name: str, data: bytes) -> bool:
         """Store a file unless it exists, and return whether it now holds this data."""
@@ -53,28 +73,17 @@ class Folder(ABC):
             pass
 
     def read_link(self, name: str) -> bytes | None:
-        """The target of a symbolic link on a disk, or of the small object that stands for one."""
+        """Return the target of a symbolic link on a disk, or of the small object that stands for one."""
         return self.read(name)
 
     def update_link(self, name: str, change: Change) -> None:
         self.update(name, change)
 
     @abstractmethod
-    def _read(self, name: str) -> bytes | None: ...
-
-    @abstractmethod
     def _create(self, name: str, data: bytes) -> bool: ...
 
     @abstractmethod
     def _update(self, name: str, change: Change) -> bool: ...
-
-    @abstractmethod
-    def names(self) -> list[str]:
-        """The files and folders directly inside, sorted."""
-
-    @abstractmethod
-    def sizes(self) -> dict[str, int]:
-        """The size of every file at any depth, by its path from here."""
 
     @abstractmethod
     def remove(self, name: str) -> None:
@@ -88,8 +97,8 @@ class Folder(ABC):
 
 
 def folder_at(location: Location) -> Folder:
-    place = resolve(location)
-    return Bucket(place) if is_url(place) else Directory(place, join(place, WORK))
+    root = resolve(location)
+    return Directory(root, join(root, WORK)) if isinstance(place_at(root), Disk) else Bucket(root)
 
 
 @dataclass(frozen=True)
@@ -102,7 +111,7 @@ class Directory(Folder):
 
     @contextmanager
     def temporary(self, name: str) -> Iterator[Path]:
-        """A new path for the next content of a file. It is removed afterwards."""
+        """Yield a new path for the next content of a file. It is removed afterwards."""
         Path(self.scratch).mkdir(parents=True, exist_ok=True)
         path = Path(self.scratch, f"{TEMPORARY}{Path(name).name}.{uuid4().hex}")
         try:
@@ -113,11 +122,6 @@ class Directory(Folder):
             raise
         finally:
             path.unlink(missing_ok=True)
-
-    def _read(self, name: str) -> bytes | None:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            return (self.path / name).read_bytes()
-        return None
 
     def _create(self, name: str, data: bytes) -> bool:
         while not (path := self.path / name).exists():
@@ -130,7 +134,7 @@ class Directory(Folder):
         return False
 
     def _update(self, name: str, change: Change) -> bool:
-        return self._swap(name, change, partial(self._read, name), _write_durably)
+        return self._swap(name, change, lambda: self._get(name)[0], _write_durably)
 
     def read_link(self, name: str) -> bytes | None:
         path = self.path / name
@@ -172,19 +176,6 @@ class Directory(Folder):
                 return True
         return False
 
-    def names(self) -> list[str]:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            return sorted(path.name for path in self.path.iterdir())
-        return []
-
-    def sizes(self) -> dict[str, int]:
-        found = {}
-        for directory, _, files in os.walk(self.location):
-            for path in (f"{directory}/{name}" for name in files):
-                with suppress(FileNotFoundError):
-                    found[path[len(self.location) + 1 :]] = Path(path).stat().st_size
-        return found
-
     def remove(self, name: str) -> None:
         path = self.path / name
         if path.is_dir() and not path.is_symlink():
@@ -221,22 +212,14 @@ def _sync(path: Path) -> None:
 
 
 class Bucket(Folder):
-    def _read(self, name: str) -> bytes | None:
-        return self._get(name)[0]
-
-    def _get(self, name: str) -> tuple[bytes | None, Any]:
-        with explained(self.location), suppress(FileNotFoundError):
-            answer = object_store(self.location).get(name)
-            meta = answer.meta
-            return bytes(answer.bytes()), meta
-        return None, None
+    place: ObjectStore
 
     def _put(self, name: str, data: bytes, mode: Any) -> bool:
         from obstore.exceptions import AlreadyExistsError, PreconditionError
 
         try:
             with explained(self.location), suppress(AlreadyExistsError, PreconditionError):
-                object_store(self.location).put(name, data, mode=mode)
+                self.place.client.put(name, data, mode=mode)
                 return True
         except FileNotFoundError:
             if mode == "create":
@@ -253,23 +236,12 @@ class Bucket(Folder):
         mode = "create" if meta is None else {key: meta[key] for key in ("e_tag", "version") if meta[key]}
         with _paced(join(self.location, name), before, meta, data):
             # A put whose answer was lost is sent again and refused, though it took effect.
-            return self._put(name, data, mode) or self._read(name) == data
-
-    def names(self) -> list[str]:
-        with explained(self.location):
-            found = object_store(self.location).list_with_delimiter()
-        paths = [*found["common_prefixes"], *(meta["path"] for meta in found["objects"])]
-        return sorted({path.rstrip("/").rpartition("/")[2] for path in paths})
-
-    def sizes(self) -> dict[str, int]:
-        with explained(self.location):
-            pages = object_store(self.location).list(chunk_size=1000)
-            return {meta["path"]: meta["size"] for page in pages for meta in page}
+            return self._put(name, data, mode) or self._get(name)[0] == data
 
     def remove(self, name: str) -> None:
-        store = object_store(self.location)
+        store = self.place.client
         with explained(self.location):
-            for page in store.list(name, chunk_size=1000):
+            for page in self.place.pages(name):
                 store.delete([meta["path"] for meta in page])
             with suppress(FileNotFoundError):
                 store.delete(name)

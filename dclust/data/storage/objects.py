@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dclust.data.storage.locations import AccessRefusedError, explained, is_url, is_web, object_store
+from dclust.data.storage.retries import retrying
 from dclust.errors import InputChangedError, InputError
 
 T = TypeVar("T")
@@ -37,18 +38,20 @@ def _stamp(size: int, version: Any) -> int:
 
 @dataclass(frozen=True)
 class Objects:
+    """What a store is read through."""
+
     location: str
 
     def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
-        """Bytes and their stamp, or None and `ABSENT`. A negative start counts from the end."""
+        """Return bytes and their stamp, or None and `ABSENT`. A negative start counts from the end."""
         raise NotImplementedError
 
     def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
-        """The stamps of some objects under one folder."""
+        """Yield the stamps of some objects under one folder."""
         raise NotImplementedError
 
     def folders(self, folder: str) -> list[str] | None:
-        """The names of the folders in one, or None where nothing can be listed."""
+        """Return the names of the folders in one, or None where nothing can be listed."""
         raise NotImplementedError
 
     def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
@@ -56,14 +59,47 @@ class Objects:
         return map(function, items)
 
 
+class Place(Objects):
+    """A directory on a disk or a prefix in an object store, which need not exist. `Folder` writes to it.
+
+    Listings are tried again after an error that may pass.
+    """
+
+    def get(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, Any]:
+        """Return bytes as `read` does, but with the storage's own record of the object, or two Nones."""
+        raise NotImplementedError
+
+    def _entries(self, folder: str) -> dict[str, bool]:
+        """Return, by name, whether each entry of a folder is a folder."""
+        raise NotImplementedError
+
+    def _sizes(self) -> dict[str, int]:
+        raise NotImplementedError
+
+    def folders(self, folder: str) -> list[str] | None:
+        return sorted(name for name, is_folder in retrying(self._entries, folder).items() if is_folder)
+
+    def names(self) -> list[str]:
+        """Return the files and folders directly inside, sorted."""
+        return sorted(retrying(self._entries, ""))
+
+    def sizes(self) -> dict[str, int]:
+        """Return the size of every file at any depth, by its path from here."""
+        return retrying(self._sizes)
+
+
+def place_at(location: str) -> Place:
+    """Return the disk, object store or web server that a resolved location names."""
+    return (_Web if is_web(location) else ObjectStore if is_url(location) else Disk)(location)
+
+
 def objects_at(location: str) -> Objects:
-    if is_url(location):
-        if location.endswith(".zip"):
-            raise InputError(f"{location} is a remote zip file. Download it, or unpack it where it is.")
-        return (_Web if is_web(location) else _Bucket)(location)
+    """Return the objects of a store that is to be read. It must exist, and may be a local zip file."""
+    if is_url(location) and location.endswith(".zip"):
+        raise InputError(f"{location} is a remote zip file. Download it, or unpack it where it is.")
     try:
-        if Path(location).is_dir():
-            return _Directory(location)
+        if is_url(location) or Path(location).is_dir():
+            return place_at(location)
     except OSError as error:
         raise _as_bad_input(error) from None
     if not Path(location).exists():
@@ -82,19 +118,24 @@ def _as_bad_input(error: OSError) -> Exception:
     return InputError(f"Cannot read {error.filename}: {error.strerror}.") if is_lasting else error
 
 
-class _Directory(Objects):
-    def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
+class Disk(Place):
+    def get(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, Any]:
         try:
             with open(f"{self.location}/{key}", "rb") as file:  # noqa: PTH123 - pathlib doubles a small read
                 status = os.fstat(file.fileno())
                 start, stop, _ = slice(start, stop).indices(status.st_size)
                 file.seek(start)
                 data = np.empty(max(0, stop - start), np.uint8)  # on huge pages, unlike `bytes`
-                return data.data[: file.readinto(data.data)], _stamp(status.st_size, status.st_mtime_ns)
+                return data.data[: file.readinto(data.data)], status
         except (FileNotFoundError, NotADirectoryError):
-            return None, ABSENT
+            return None, None
+
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
+        try:
+            data, status = self.get(key, start, stop)
         except OSError as error:
             raise _as_bad_input(error) from None
+        return data, ABSENT if data is None else _stamp(status.st_size, status.st_mtime_ns)
 
     def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
         for key in keys:
@@ -104,8 +145,18 @@ class _Directory(Objects):
             except (FileNotFoundError, NotADirectoryError):
                 yield ABSENT
 
-    def folders(self, folder: str) -> list[str]:
-        return sorted(path.name for path in Path(self.location, folder).iterdir() if path.is_dir())
+    def _entries(self, folder: str) -> dict[str, bool]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return {path.name: path.is_dir() for path in Path(self.location, folder).iterdir()}
+        return {}
+
+    def _sizes(self) -> dict[str, int]:
+        found = {}
+        for directory, _, files in os.walk(self.location):
+            for path in (f"{directory}/{name}" for name in files):
+                with suppress(FileNotFoundError):
+                    found[path[len(self.location) + 1 :]] = Path(path).stat().st_size
+        return found
 
 
 class _Zip(Objects):
@@ -153,46 +204,58 @@ def _remote_stamp(meta: Any) -> int:
     return _stamp(meta["size"], (meta["e_tag"] or "").strip('"') or int(meta["last_modified"].timestamp()))
 
 
-class _Bucket(Objects):
+class ObjectStore(Place):
+    @property
+    def client(self) -> Any:
+        """The obstore store whose root is this place."""
+        return object_store(self.location)
+
+    def get(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, Any]:
+        client = self.client
+        with explained(self.location), suppress(FileNotFoundError):
+            if start < 0:  # Azure has no requests for a suffix
+                stop = client.head(key)["size"]
+                start = max(0, stop + start)
+            if stop is not None and start >= stop:
+                return b"", client.head(key)
+            answer = client.get(key, options={} if stop is None else {"range": (start, stop)})
+            meta = answer.meta  # taking the bytes uses the answer up
+            return memoryview(answer.bytes()), meta
+        return None, None
+
     def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
-        store = object_store(self.location)
+        data, meta = self.get(key, start, stop)
+        return data, ABSENT if data is None else _remote_stamp(meta)
+
+    def pages(self, folder: str) -> Iterator[list[Any]]:
+        """Yield the records of all objects under a folder, a request's worth at a time."""
         with explained(self.location):
-            try:
-                options = {}
-                if start < 0:  # Azure has no requests for a suffix
-                    stop = store.head(key)["size"]
-                    start = max(0, stop + start)
-                if stop is not None:
-                    if start >= stop:
-                        return b"", _remote_stamp(store.head(key))
-                    options["range"] = (start, stop)
-                answer = store.get(key, options=options)
-                stamp = _remote_stamp(answer.meta)
-                return memoryview(answer.bytes()), stamp
-            except FileNotFoundError:
-                return None, ABSENT
+            yield from self.client.list(folder or None, chunk_size=1000)
 
     def stamps(self, folder: str, keys: Iterable[str]) -> Iterator[int]:
         keys = list(keys)
         found: dict[str, int] = {}
-        with explained(self.location):
-            for page in object_store(self.location).list(folder or None, chunk_size=1000):
-                found |= {meta["path"]: _remote_stamp(meta) for meta in page}
-                if len(found) > _LISTED_PER_REQUEST * (len(keys) + _CONCURRENT_REQUESTS):
-                    return self.map(self._head, keys)
+        for page in self.pages(folder):
+            found |= {meta["path"]: _remote_stamp(meta) for meta in page}
+            if len(found) > _LISTED_PER_REQUEST * (len(keys) + _CONCURRENT_REQUESTS):
+                return self.map(self._head, keys)
         return (found.get(key, ABSENT) for key in keys)
 
     def _head(self, key: str) -> int:
-        with explained(self.location):
-            try:
-                return _remote_stamp(object_store(self.location).head(key))
-            except FileNotFoundError:
-                return ABSENT
+        with explained(self.location), suppress(FileNotFoundError):
+            return _remote_stamp(self.client.head(key))
+        return ABSENT
 
-    def folders(self, folder: str) -> list[str] | None:
+    def _entries(self, folder: str) -> dict[str, bool]:
         with explained(self.location):
-            found = object_store(self.location).list_with_delimiter(folder or None)["common_prefixes"]
-        return sorted(prefix.rstrip("/").rpartition("/")[2] for prefix in found)
+            found = self.client.list_with_delimiter(folder or None)
+        paths = {meta["path"]: False for meta in found["objects"]} | dict.fromkeys(
+            found["common_prefixes"], True
+        )
+        return {path.rstrip("/").rpartition("/")[2]: is_folder for path, is_folder in paths.items()}
+
+    def _sizes(self) -> dict[str, int]:
+        return {meta["path"]: meta["size"] for page in self.pages("") for meta in page}
 
     def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
         return concurrently(function, items)
@@ -208,8 +271,8 @@ def concurrently(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator
             pending += [pool.submit(function, item) for item in islice(items, 1)]
 
 
-class _Web(_Bucket):
-    """Some hosts, such as a public bucket that may not be listed, answer 403 for what they do not have."""
+class _Web(ObjectStore):
+    """A store on a web server, which cannot be listed, and may answer 403 for what it does not have."""
 
     def read(self, key: str, start: int = 0, stop: int | None = None) -> tuple[Any, int]:
         return self._unless_hidden(partial(super().read, key, start, stop), (None, ABSENT))

@@ -9,8 +9,6 @@ from itertools import product
 from typing import Any
 
 from dclust.data.storage.folder import Folder
-from dclust.data.storage.locations import is_url
-from dclust.data.storage.objects import objects_at
 from dclust.errors import DamagedRunError, InputError, listed
 from dclust.service.store.record import Run
 from dclust.service.store.run_store import MANIFEST, MODEL, RECORD, RESULT, RunStore
@@ -144,5 +142,4 @@ def _damage_without_manifest(folder: Folder, read_all: bool) -> dict[str, str]:
 
 
 def _contents(folder: Folder, names: Iterable[str]) -> Iterable[tuple[str, bytes]]:
-    each: Any = objects_at(folder.location).map if is_url(folder.location) else map
-    return each(lambda name: (name, folder.read(name) or b""), names)
+    return folder.place.map(lambda name: (name, folder.read(name) or b""), names)

@@ -50,9 +50,9 @@ def test_ids_last_through_three_nights_and_the_fourth_is_skipped(
     assert (third.drift["new_clusters"], third.drift["retired_clusters"]) == ([3], [])
     assert third.drift["changed_share"] == pytest.approx(1000 / 1945)
 
-    keys, read = [], objects._Directory.read
+    keys, read = [], objects.Disk.read
     monkeypatch.setattr(
-        objects._Directory, "read", lambda self, key, *cut: keys.append(key) or read(self, key, *cut)
+        objects.Disk, "read", lambda self, key, *cut: keys.append(key) or read(self, key, *cut)
     )
     fourth = dclust.run(wanted)
     assert (fourth.up_to_date, fourth.run_id, len(dclust.runs(output))) == (True, third.run_id, 3)

@@ -20,9 +20,9 @@ METRICS = {"metrics": ["silhouette", "calinski_harabasz", "davies_bouldin"]}
 @pytest.fixture
 def reads(monkeypatch):
     """Of each key of a store. Blocks are small, and the silhouette is sampled, as on large input."""
-    counts, read = Counter(), objects._Directory.read
+    counts, read = Counter(), objects.Disk.read
     monkeypatch.setattr(
-        objects._Directory, "read", lambda self, key, *cut: counts.update([key]) or read(self, key, *cut)
+        objects.Disk, "read", lambda self, key, *cut: counts.update([key]) or read(self, key, *cut)
     )
     monkeypatch.setattr(layout, "MAX_BLOCK_BYTES", 2**20)
     monkeypatch.setattr("dclust.metrics.silhouette_pairs.MINUTE_OF_WORK", 1e9)

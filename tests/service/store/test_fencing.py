@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import dclust
-from dclust.data.storage import folder
+from dclust.data.storage import folder, objects
 from dclust.data.storage.locations import object_store
 from dclust.engine import layout
 from dclust.report import page
@@ -108,7 +108,7 @@ def watched(monkeypatch):
         describe(*arguments)
 
     monkeypatch.setattr(threading.Thread, "start", start_within_driver)
-    monkeypatch.setattr(folder, "object_store", WatchedStore)
+    monkeypatch.setattr(objects, "object_store", WatchedStore)
     monkeypatch.setattr(runner, "admit", admit_and_count)
     monkeypatch.setattr(saving, "describe", describe_or_fail)
     # Heartbeats come at fixed points, so that every trial makes the same operations.

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import dclust
 from dclust.cli import app
-from dclust.data.storage import folder
+from dclust.data.storage import objects
 from dclust.data.storage.locations import object_store
 from dclust.service.monitor import monitor
 from dclust.service.monitor.display import Display
@@ -201,7 +201,7 @@ def test_no_object_is_put_twice_in_a_second(blobs, write_store, job, s3, monkeyp
             return object_store(self.location).put(name, *arguments, **options)
 
     write_store(blobs(100, 100, 100)[0])
-    monkeypatch.setattr(folder, "object_store", Noting)
+    monkeypatch.setattr(objects, "object_store", Noting)
     run = dclust.run(job(results={"store": f"{s3}/out", "report": False}), display=Dawdling())
     assert len(puts[run.path, "result.zarr/zarr.json"]) == 1 < len(puts[run.path, "run.json"])
     assert min(gap for times in puts.values() for gap in np.diff(times)) >= 1

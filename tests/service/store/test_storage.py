@@ -90,14 +90,14 @@ def test_checkpoints_replay_answers_and_survive_damage(folder):
 
 def test_a_passing_storage_error_is_retried_and_a_lasting_one_fails(blobs, write_store, job, monkeypatch):
     write_store(blobs(100, 100, 100)[0])
-    read, faults = objects._Directory.read, [errno.EIO, errno.ESTALE]
+    read, faults = objects.Disk.read, [errno.EIO, errno.ESTALE]
 
     def unreliable(self, key, *cut):
         if key == "data/c/2/0" and faults:
             raise OSError(faults.pop(), "Input/output error")
         return read(self, key, *cut)
 
-    monkeypatch.setattr(objects._Directory, "read", unreliable)
+    monkeypatch.setattr(objects.Disk, "read", unreliable)
     monkeypatch.setattr(retries, "_PAUSES", (0, 0, 0))
     assert dclust.run(job(), display=At("fit kmeans", lambda: faults.append(errno.EIO))).n_clusters == 3
     faults[:] = [errno.EIO] * 100
