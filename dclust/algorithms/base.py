@@ -29,12 +29,13 @@ from dclust.data.table.from_arrays import (
     array_table,
     as_table,
     is_in_memory,
+    keeping_coordinates,
     rows_array,
     table_of,
     unmasked,
     with_weights,
 )
-from dclust.data.table.origin import keeping_coordinates, with_origin
+from dclust.data.table.origin import with_origin
 from dclust.data.table.table import Table
 from dclust.data.table.usable_features import table_for_model
 from dclust.engine.block import Output

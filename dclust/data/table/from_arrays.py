@@ -34,6 +34,15 @@ def is_in_memory(X: Any) -> bool:
     return not (isinstance(X, Table) or _needs_opening(X) or is_dask_collection(X)) and is_array_like(X)
 
 
+def keeping_coordinates(X: Any) -> Any:
+    """Return an xarray object as a table, lest it be taken for a plain array. Other input stays as it is."""
+    if not type(X).__module__.startswith("xarray.") or not hasattr(X, "coords"):
+        return X
+    from dclust.data.table.opening import bare_table
+
+    return bare_table(X)
+
+
 def _needs_opening(X: Any) -> bool:
     library = type(X).__module__.partition(".")[0]
     if library == "xarray":

@@ -131,15 +131,6 @@ def origin_of(blocks: Blocks, setting: str) -> Origin:
     return blocks.origin
 
 
-def keeping_coordinates(X: Any) -> Any:
-    """Return an xarray object as a table, lest it be taken for a plain array. Other input stays as it is."""
-    if not type(X).__module__.startswith("xarray.") or not hasattr(X, "coords"):
-        return X
-    from dclust.data.table.opening import bare_table
-
-    return bare_table(X)
-
-
 def with_origin(blocks: Blocks, **changes: object) -> Blocks:
     """Return the blocks with some fields of their origin changed, if they have one."""
     return blocks if blocks.origin is None else replace(blocks, origin=replace(blocks.origin, **changes))

@@ -12,8 +12,7 @@ from dclust.algorithms.centres.assignment import Metric, centre_outputs, metric_
 from dclust.data.output.new_stores import put_array
 from dclust.data.output.staged_group import Put, StagedGroup
 from dclust.data.storage.locations import Location, explained, join, zarr_store
-from dclust.data.table.from_arrays import rows_output, table_of
-from dclust.data.table.origin import keeping_coordinates
+from dclust.data.table.from_arrays import keeping_coordinates, rows_output, table_of
 from dclust.data.table.table import Table
 from dclust.data.table.usable_features import table_for_model
 from dclust.engine.block import Block, Output
