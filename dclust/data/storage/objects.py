@@ -107,7 +107,7 @@ def objects_at(location: str) -> Objects:
     if not zipfile.is_zipfile(location):
         raise InputError(
             f"{location} is a file, and not a complete zip of a Zarr store. "
-            "`dclust import` converts CSV, Parquet and .npy files."
+            "`dclust import` converts tables, rasters, NetCDF and .h5ad files."
         )
     return _Zip(location)
 
