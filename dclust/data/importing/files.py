@@ -37,6 +37,8 @@ def import_file(
     source: Source = resolve_name(f"{__package__}.{_READERS[files.kind]}")(files, _checked(options))
     with new_store(location, force) as group:
         source.write(group)
+        if options.ids:  # for `dclust export`, which gives the ids their name back
+            group["ids"].update_attributes({"column_name": options.ids})
     joined = [f"Joined {len(files.paths):,} files."] if files.paths[1:] else []
     return replace(source, notes=joined + files.notes + source.notes)
 

@@ -86,6 +86,16 @@ def test_ids_keep_their_name_and_their_text_stays_text(cluster_cube, output, tmp
     assert [int(line[1]) for line in lines] == result["labels"].values.tolist()
 
 
+def test_imported_ids_get_their_name_back(job, output, tmp_path):
+    (tmp_path / "a.csv").write_text("package,size\nzsh,1\nvim,2\ngit,50\n")
+    CliRunner().invoke(
+        app, ["import", str(tmp_path / "a.csv"), str(tmp_path / "in.zarr"), "--ids", "package"]
+    )
+    dclust.run(job(source={"ids": "ids"}, results={"report": False}))
+    found = pd.read_parquet(dclust.export(output, tmp_path / "a.parquet"))
+    assert (list(found), found["package"].tolist()) == (["package", "labels"], ["zsh", "vim", "git"])
+
+
 def test_dates_of_a_models_calendar_and_positions_are_written(cluster_cube, output, tmp_path):
     days = xr.date_range("2000-02-29", periods=2, calendar="360_day")
     cluster_cube(
