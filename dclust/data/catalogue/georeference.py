@@ -67,7 +67,9 @@ def placed(
     if len(numbers := str(given.pop("GeoTransform", "")).split()) == 6 and matrix is None:
         matrix = np.vstack([np.array(numbers, float).reshape(2, 3)[:, [1, 2, 0]], [0, 0, 1]])
     if (matrix is None or _is_upright(matrix)) and all(field.sizes[d] > 1 and d in coords for d in dims):
-        matrix = _matrix_of(coords, dims)  # a transform goes stale when xarray cuts its array
+        # A transform goes stale when xarray cuts its array. One that still holds has the exact digits.
+        implied = _matrix_of(coords, dims)
+        matrix = matrix if _agree(matrix, implied, *(field.sizes[dim] for dim in dims)) else implied
     along = [np.asarray(picks.get(dim, range(field.sizes[dim]))) for dim in dims]
     cut = matrix_through(along, centre=0.5, step=1)
     attributes = {key: value for key, value in stated.items() if not key.startswith("spatial:")}
@@ -130,6 +132,14 @@ def _stated_matrix(stated: Attributes, field: Field, dims: tuple[str, str]) -> n
     if stated.get("spatial:registration") == "node":
         matrix[:2, 2] -= matrix[:2, :2].sum(axis=1) / 2
     return matrix
+
+
+def _agree(stated: np.ndarray | None, implied: np.ndarray | None, height: int, width: int) -> bool:
+    """Return whether two transforms put the corners of a raster in the same place."""
+    if stated is None or implied is None:
+        return False
+    in_cells = np.linalg.solve(implied, stated - implied) @ [[0, width], [0, height], [1, 1]]
+    return bool(np.abs(in_cells).max() < _IRREGULARITY)
 
 
 def _is_upright(matrix: np.ndarray) -> bool:

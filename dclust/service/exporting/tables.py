@@ -23,7 +23,7 @@ def write_parquet(result: Any, path: Path) -> None:
 
 
 def write_csv(result: Any, path: Path) -> None:
-    _write(map(_without_formulas, _tables(result)), lambda schema: csv.CSVWriter(str(path), schema))
+    _write(map(_for_spreadsheets, _tables(result)), lambda schema: csv.CSVWriter(str(path), schema))
 
 
 def _write(tables: Iterator[pa.Table], open_writer: Callable[[pa.Schema], Any]) -> None:
@@ -89,11 +89,16 @@ def _arrow(values: np.ndarray) -> pa.Array:
     return pa.array(values.astype(object), pa.string())
 
 
-def _without_formulas(table: pa.Table) -> pa.Table:
-    """Put an apostrophe before each name or text that a spreadsheet would run."""
+def _for_spreadsheets(table: pa.Table) -> pa.Table:
+    """Put an apostrophe before each name or text that a spreadsheet would run, and shorten whole seconds."""
 
-    def quoted(text: Any) -> Any:
-        return compute.replace_substring_regex(text, _FORMULA, r"'\1")
+    def readable(column: Any) -> Any:
+        if pa.types.is_timestamp(column.type):
+            return compute.replace_substring_regex(column.cast(pa.string()), r"\.0+$", "")
+        return (
+            compute.replace_substring_regex(column, _FORMULA, r"'\1")
+            if column.type == pa.string()
+            else column
+        )
 
-    columns = [quoted(column) if column.type == pa.string() else column for column in table.columns]
-    return pa.table(columns, quoted(pa.array(table.column_names)).to_pylist())
+    return pa.table(list(map(readable, table.columns)), readable(pa.array(table.column_names)).to_pylist())

@@ -25,7 +25,7 @@ from dclust.service.exporting import geotiff
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:The data type")
 
-UTM = Affine(30, 0, 500_000.5, 0, -30, 4_000_000.25)
+UTM = Affine(28.499999999274539, 0, 288776.2500008031, 0, -28.499999999274539, 9120760.750028737)
 TEXTS = ["=1+1", "+x", "-x", "@x", " =x", "\tx", 'a,"b"\nc', "é", "007", ""]
 
 
@@ -58,7 +58,7 @@ def in_utm(cube):
     return cube.rio.write_crs(32633).rio.write_transform(UTM)
 
 
-SCENE = {"y": UTM.f - 30 * (np.arange(20) + 0.5), "x": UTM.c + 30 * (np.arange(35) + 0.5)}
+SCENE = {"y": UTM.f + UTM.e * (np.arange(20) + 0.5), "x": UTM.c + UTM.a * (np.arange(35) + 0.5)}
 DAYS = {"time": pd.date_range("2026-01-01", periods=3)}
 
 
@@ -148,7 +148,7 @@ def test_netcdf_holds_the_whole_result(cluster_cube, output, tmp_path):
         xr.testing.assert_equal(found, result)
         assert found["labels"].dtype == np.int32
     with rasterio.open(f"netcdf:{file}:labels") as raster:
-        assert (raster.crs, raster.transform) == ("EPSG:32633", UTM)
+        assert (raster.crs, raster.transform) == ("EPSG:32633", pytest.approx(UTM, rel=1e-9))
         assert raster.read(1, masked=True).mask.sum() == 1
 
 
