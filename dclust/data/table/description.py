@@ -17,6 +17,7 @@ from dclust.errors import listed
 
 
 def feature_names(reader: Reader, coords: Mapping[str, Field], several: bool) -> tuple[str, ...] | None:
+    """Name each feature by its array and its coordinates, or return None if they give no names."""
     first = reader.features[0]
     if not (several or reader.feature_dims):
         # Neither the name of an array that has none, nor a level of a pyramid, says what is measured.
@@ -39,6 +40,7 @@ def feature_names(reader: Reader, coords: Mapping[str, Field], several: bool) ->
 def grid_of(
     reader: Reader, coords: Mapping[str, Field], several: bool, named_rows: bool, id_field: Field | None
 ) -> Grid:
+    """Return the dimensions and coordinates of the rows and of the features."""
     coords, first = dict(coords), reader.features[0]
     features = {dim: first.sizes[dim] for dim in reader.feature_dims if dim in first.dims}
     if several or not features:
@@ -66,6 +68,7 @@ def describe(
     sizes: Mapping[str, int],
     coords: Mapping[str, Field],
 ) -> tuple[str, ...]:
+    """Say what was selected, with a line for each part."""
     rows = " x ".join(
         f"{dim} ({size:,})" for dim, size in zip(reader.row_dims, reader.layout.shape, strict=True)
     )

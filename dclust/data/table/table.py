@@ -104,7 +104,7 @@ class Table:
 
     @property
     def chunk_bytes(self) -> int:
-        """The largest chunk, decoded. A task holds one of these beside its block."""
+        """The size of the largest chunk, decoded. A task holds one of these beside its block."""
         sizes = [array.chunk_bytes for array in self.stored_arrays]
         lazy = [source.array for source in self.blocks.stages[0].inputs if source.is_lazy]
         return max([*sizes, *(prod(array.chunksize) * array.dtype.itemsize for array in lazy)], default=0)
@@ -171,7 +171,7 @@ class Table:
         return self._labelled(xarray.DataArray(self.on_feature_grid(values), coords, dims), None)
 
     def on_feature_grid(self, values: Any) -> np.ndarray:
-        """(n, features) as (n, *feature_shape), with NaN at the features that were dropped."""
+        """Reshape (n, features) to (n, *feature_shape), with NaN at the features that were dropped."""
         values = np.asarray(values)
         n_features = prod(self.feature_shape)
         alike = (self, *(self.known[kind.value] for kind in RowKind if kind.value in self.known))
@@ -186,7 +186,7 @@ class Table:
         return values.reshape(len(values), *self.feature_shape)
 
     def with_features(self, order: np.ndarray) -> Self:
-        """The table of some of these features. A row is then complete if it has those."""
+        """Return the table of some of these features. A row is then complete if it has those."""
         names = tuple(np.array(self.names_or_numbers, object)[order])
         if self.reader is None:
             taken = Output(partial(_take_features, order), self.blocks.dtype, len(order))
@@ -235,7 +235,7 @@ class Table:
         return self.feature_names or tuple(f"x{number}" for number in range(self.blocks.n_features))
 
     def fingerprint(self) -> str | None:
-        """A digest of the selection, the metadata and the listing of the chunks in use, as at opening."""
+        """Return a digest of the selection, the metadata and the listing of the chunks, as at opening."""
         if self.identity is None:
             return None
         digest = hashlib.sha256(self.identity.encode())
