@@ -1,5 +1,6 @@
 """Which arrays a table is made of, and how their dimensions fit together."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
@@ -100,7 +101,9 @@ def on_rows(field: Field, key: str, rows: Mapping[str, int], main: Field) -> Fie
     """Check that an array has a value for each row, and return it with its axes named as the rows' are."""
     if key == "weights" and not field.is_numeric:
         raise InputError(f"weights: {field.name} does not hold numbers.")
-    if field.named and main.named:
+    # Names such as dim_0 only stand in for none, as where two .npy files were imported one by one.
+    are_placeholders = all(re.fullmatch(r"dim_\d+", dim) and dim not in field.axes for dim in main.axes)
+    if field.named and main.named and not are_placeholders:
         candidates = [field.axes]
     else:
         by_size = [[dim for dim in rows if rows[dim] == size] for size in field.shape]

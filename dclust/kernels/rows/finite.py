@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dclust.kernels.compile import kernel
+from dclust.kernels.compile import inlined, kernel
 
 # So many rows stay in the cache while each column of a mask is applied.
 _MASKED_ROWS = 64
@@ -26,14 +26,30 @@ def all_below(values: np.ndarray, limit: np.floating) -> bool:
     return not found
 
 
+@inlined
+def _is_value(value: np.floating, gap: np.floating) -> bool:
+    return bool((abs(value) < np.inf) & (value != gap))
+
+
 @kernel
 def mark_complete_rows(rows: np.ndarray, gap: np.floating, complete: np.ndarray, empty: np.ndarray) -> None:
     """Mark the rows that hold all of their values, and those that hold none. `gap` is no value either."""
+    width = rows.shape[1]
+    if width in (2, 3):  # a loop over so few would cost more than the tests
+        values = rows.ravel()
+        for i in range(len(rows) if width == 2 else 0):
+            a, b = _is_value(values[2 * i], gap), _is_value(values[2 * i + 1], gap)
+            complete[i], empty[i] = a & b, not a | b
+        for i in range(len(rows) if width == 3 else 0):
+            a, b = _is_value(values[3 * i], gap), _is_value(values[3 * i + 1], gap)
+            c = _is_value(values[3 * i + 2], gap)
+            complete[i], empty[i] = a & b & c, not a | b | c
+        return
     for i in range(len(rows)):
         n_present = 0
-        for j in range(rows.shape[1]):
-            n_present += (abs(rows[i, j]) < np.inf) & (rows[i, j] != gap)
-        complete[i], empty[i] = n_present == rows.shape[1], n_present == 0
+        for j in range(width):
+            n_present += _is_value(rows[i, j], gap)
+        complete[i], empty[i] = n_present == width, n_present == 0
 
 
 @kernel

@@ -50,6 +50,13 @@ def interleave(planes: np.ndarray, rows: np.ndarray) -> None:
     `rows` is contiguous, and so is each plane.
     """
     n_features, length, n_rows = len(planes), planes.strides[0] // planes.itemsize, len(rows)
+    if n_features in (2, 3):  # too few for a patch, but the compiler shuffles a fixed number itself
+        values, one, two, last = rows.reshape(-1), planes[0], planes[1], planes[-1]
+        for row in range(n_rows if n_features == 2 else 0):
+            values[2 * row], values[2 * row + 1] = one[row], two[row]
+        for row in range(n_rows if n_features == 3 else 0):
+            values[3 * row], values[3 * row + 1], values[3 * row + 2] = one[row], two[row], last[row]
+        return
     n_patched = n_rows - n_rows % _ROWS if n_features >= _FEATURES else 0
     step = _ROWS * max(2, _TILE_VALUES // (_ROWS * n_features))
     # A tile's runs are too short for the processor to foresee the next, which matters beyond the cache.

@@ -149,6 +149,14 @@ def test_unlabelled_rows_are_clustered_but_not_scored(kind, stored, tmp_path):
     assert run.metrics["adjusted_rand"] == pytest.approx(adjusted_rand_score(truth[known], labels[known]))
 
 
+def test_a_truth_is_matched_by_size_with_axes_that_are_only_numbered():
+    classes = np.arange(16).reshape(4, 4)
+    data = xr.Dataset({"v": xr.DataArray(np.ones((4, 4, 3))), "t": (("row", "feature"), classes)})
+    table = dclust.open_table(data, array="v", features=[2], truth="t", unlabelled=1)
+    pieces = [source.array for source in table.blocks.stages[0].inputs]
+    assert table.reader(0, *pieces).columns["truth"].tolist() == [0, -2, *range(2, 16)]
+
+
 def test_unlabelled_categories(anndata):
     keys = {"array": "obsm/X_pca", "truth": "obs/cell_type"}
     truth = dclust.open_table(anndata[0], unlabelled="NK", **keys).reader(0).columns["truth"]

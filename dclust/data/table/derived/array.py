@@ -73,7 +73,7 @@ class Source:
                 np.copyto(values, np.nan, where=stored == value)
         if field.valid:
             mask_invalid(values, field.valid)
-        return blanked(values) if stored.dtype.kind == "f" else values
+        return blanked(values, may_hold_fill=True) if stored.dtype.kind == "f" else values
 
     def by_tile(self, stored: np.ndarray, absent: np.ndarray | None) -> Callable[[Tile], np.ndarray]:
         """Return what `Program.run` calls, for values that are arranged like the result."""

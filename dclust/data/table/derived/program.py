@@ -11,11 +11,11 @@ import numpy as np
 from dclust.data.catalogue.cf_decoding import NETCDF_FILL
 from dclust.data.table.derived.operations import KEEPS_INFINITY, OPERATIONS
 from dclust.engine.layout import Layout
-from dclust.kernels.rows.finite import blank_gaps
+from dclust.kernels.rows.finite import any_infinite, blank_gaps
 
 Tile = tuple[slice, ...]
 
-_TILE_VALUES = 2**16
+_TILE_VALUES = 2**17
 
 
 class Step(NamedTuple):
@@ -75,10 +75,11 @@ class Program:
                 out[tile] = results[-1]
 
 
-def blanked(values: Any) -> np.ndarray:
+def blanked(values: Any, may_hold_fill: bool = False) -> np.ndarray:
     """Return floats with NaN for infinity and for netCDF's fill, in place if they are contiguous."""
-    values, gap = np.ascontiguousarray(values), values.dtype.type(NETCDF_FILL)
-    blank_gaps(values.reshape(-1), gap)
+    values = np.ascontiguousarray(values)
+    if may_hold_fill or any_infinite(values.reshape(-1)):
+        blank_gaps(values.reshape(-1), values.dtype.type(NETCDF_FILL))
     return values
 
 
