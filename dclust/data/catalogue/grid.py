@@ -41,7 +41,7 @@ class Grid:
         return {name: coord for name, coord in self.coords.items() if set(coord.dims) <= set(dims)}
 
     def ids_at(self, positions: np.ndarray) -> np.ndarray:
-        """Of a few rows, given by `Block.positions`."""
+        """Return the ids of a few rows, which are given by `Block.positions`."""
         assert self.ids is not None
         along = np.unravel_index(positions, tuple(self.rows.values()))
         return self.coords[self.ids].at(dict(zip(self.rows, along, strict=True)))
@@ -57,7 +57,7 @@ class Grid:
 
 
 def own_attributes(coord: Field) -> dict[str, Any]:
-    """Those that still hold for the decoded values, on their own."""
+    """Return the attributes of a coordinate that still hold for its decoded values on their own."""
     stale = MASKS + PACKING + _REFERENCES + (VALID if is_packed(coord.attrs) else ())
     return {key: value for key, value in coord.attrs.items() if key not in stale}
 
