@@ -1,6 +1,7 @@
 """What stored values mean under the CF conventions. xarray's decoder does the work."""
 
 import base64
+import re
 import struct
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -14,7 +15,8 @@ from dclust.errors import InputError
 
 Attributes = Mapping[str, Any]
 
-MASKS = ("_FillValue", "missing_value", "nodata")
+MASKS = ("_FillValue", "missing_value", "nodata", "nodatavals")
+_NO_VALUE = ("", "none", "null", "n/a", "na")  # how writers say that no value means missing
 TIME_CODING = ("units", "calendar", "dtype")
 PACKING = ("scale_factor", "add_offset", "_Unsigned")
 # What netCDF leaves in floats that were never written. Both float32 and float64 hold it exactly.
@@ -39,6 +41,7 @@ def missing_values(attrs: Attributes, dtype: np.dtype, extra: Iterable[float] = 
         return []
     declared = [attrs.get(key) for key in MASKS]
     listed = [value for item in declared if item is not None for value in np.ravel(item).tolist()]
+    listed = [value for value in listed if str(value).strip().lower() not in _NO_VALUE]
     found: list[Any] = []
     for value in [*map(_number, listed), *extra]:
         if dtype.kind == "i" and is_unsigned(attrs) and np.iinfo(dtype).max < value < 256**dtype.itemsize:
@@ -80,7 +83,11 @@ def _number(value: Any) -> float:
         return value
     try:
         # This is how xarray keeps a floating-point _FillValue in Zarr 3.
-        return struct.unpack("<d", base64.b64decode(value))[0] if value.endswith("=") else float(value)
+        return (
+            struct.unpack("<d", base64.b64decode(value))[0]
+            if value.endswith("=")
+            else float(re.sub(r"(?<=[\d.])[fF]$", "", value))
+        )
     except (ValueError, struct.error):
         raise InputError(f"An attribute declares {value!r} as missing, which is not a number.") from None
 

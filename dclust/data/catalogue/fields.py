@@ -10,6 +10,7 @@ import numpy as np
 from dclust.data.catalogue.cf_decoding import decode, decode_into, is_coded, is_packed
 from dclust.data.catalogue.valid_range import Limits
 from dclust.data.chunks.csr import SparseRows
+from dclust.data.chunks.nullable import NullableArray
 from dclust.data.chunks.picks import UNMATCHED, Pick, as_index, as_pick, touched
 from dclust.data.chunks.stored_array import Absence, StoredArray
 from dclust.engine.layout import Layout
@@ -34,7 +35,7 @@ class Field:
 
     @property
     def is_stored(self) -> bool:
-        return isinstance(self.array, StoredArray | SparseRows)
+        return isinstance(self.array, StoredArray | SparseRows | NullableArray)
 
     @property
     def dims(self) -> tuple[str, ...]:

@@ -38,6 +38,13 @@ def east_of(values: np.ndarray | float, origin: float) -> np.ndarray:
     return (np.asarray(values, np.float64) - origin + _SLACK) % TURN - _SLACK
 
 
+def in_convention_of(values: np.ndarray, given: float) -> np.ndarray:
+    """Return longitudes counted from -180 or from 0, if the given one belongs to only one of the two."""
+    if given < 0:
+        return np.where((values > 180) & (values <= TURN), values - TURN, values)
+    return np.where((values < 0) & (values >= -180), values + TURN, values) if given > 180 else values
+
+
 def on_arc(values: np.ndarray, west: float, east: float) -> np.ndarray:
     """Which longitudes are passed on the way eastward from one to another, both included."""
     width = TURN if east - west >= TURN else east_of(east, west)

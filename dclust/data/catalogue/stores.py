@@ -18,6 +18,7 @@ from dclust.data.catalogue.fields import Field
 from dclust.data.catalogue.valid_range import Limits, valid_limits
 from dclust.data.chunks.codecs import Encoding
 from dclust.data.chunks.csr import SparseRows
+from dclust.data.chunks.nullable import NullableArray
 from dclust.data.chunks.stored_array import StoredArray
 from dclust.data.storage.icechunk import Snapshot, is_repository
 from dclust.data.storage.objects import Objects, objects_at
@@ -143,7 +144,7 @@ class StoreCatalogue(Catalogue):
         if not self._is_array(path):
             return None
         attrs, categories = self.attributes(path), None
-        array: StoredArray | SparseRows
+        array: StoredArray | SparseRows | NullableArray
         match attrs.get("encoding-type"):
             case "csc_matrix":
                 raise InputError(f"{path} is stored by columns (CSC). Save it by rows: X.tocsr() in SciPy.")
@@ -154,7 +155,8 @@ class StoreCatalogue(Catalogue):
                 array = self._stored(f"{path}/codes")
                 categories = self.field(f"{path}/categories", path).values()
             case "nullable-boolean" | "nullable-integer":
-                raise InputError(f"{path} is a nullable column. Save it as floats, with NaN where it is NA.")
+                array = NullableArray(self._stored(f"{path}/values"), self._stored(f"{path}/mask"))
+                attrs = attrs | ({"dtype": "bool"} if array.values.dtype == bool else {})
             case kind:
                 array = self._stored(f"{path}/values" if kind == _TEXT else path)
         axes = self._axes(path, len(array.shape))

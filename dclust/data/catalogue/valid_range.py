@@ -30,6 +30,8 @@ def valid_limits(name: str, attrs: Mapping[str, Any], stored: np.dtype) -> Limit
         if is_unsigned(attrs) and stored.kind == "i":
             stored = np.dtype(f"u{stored.itemsize}")
             ends[np.isfinite(ends) & (ends < 0) & (not are_floats)] += 256**stored.itemsize
+        elif stored.kind == "u" and np.iinfo(f"i{stored.itemsize}").min <= ends[1] < 0 <= ends[0]:
+            ends[1] += 256**stored.itemsize  # HDF4's unsigned ranges are often written signed, as 0, -1
         ends.sort()
         storable = np.array([np.iinfo(stored).min, np.iinfo(stored).max], np.float64)
         if are_floats and _are_unpacked(ends, storable, scale, offset):

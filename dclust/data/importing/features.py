@@ -91,7 +91,7 @@ def _embeddings(widths: Mapping[str, int | None]) -> dict[str, list[str]]:
     for name, width in widths.items():
         if width is None:
             numbered[re.sub(r"[\W_]*\d+\]?$", "", name)].append(name)
-        elif width >= EMBEDDING_WIDTH or EMBEDDING_NAME.fullmatch(name):
+        elif width >= EMBEDDING_WIDTH or (EMBEDDING_NAME.fullmatch(name) and "emb" in name.lower()):
             found[name] = [name]
     return found | {
         stem: names

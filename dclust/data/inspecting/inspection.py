@@ -16,6 +16,7 @@ from dclust.data.catalogue.stores import StoreCatalogue
 from dclust.data.importing.features import ID_NAME
 from dclust.data.inspecting.proposed_grids import regime_dims, seasonal_steps, uneven_latitude
 from dclust.data.inspecting.proposed_masks import conditions, is_ancillary, is_ancillary_name, unlabelled_in
+from dclust.data.inspecting.proposed_nodata import undeclared_nodata
 from dclust.data.inspecting.proposed_steps import (
     logarithms,
     needs_filling,
@@ -169,6 +170,8 @@ def _job(
     masks = [field for field in usable if field not in chosen and len(rows) > 1 and is_ancillary(field)]
     if where := conditions(masks, rows, chosen[0].sizes, notes):
         keys["where"] = where
+    if nodata := undeclared_nodata(chosen, notes):
+        keys["nodata"] = nodata
     keys |= _about_fill([*chosen, *(by_name[name] for name in where)], notes)
     fills = any(by_name[name].sizes != rows for name in where) or needs_filling(chosen, feature_dims)
     logs = logarithms(chosen, feature_dims, fills, notes)

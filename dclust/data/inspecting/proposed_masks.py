@@ -13,8 +13,10 @@ from dclust.data.inspecting.proposed_steps import sample
 from dclust.errors import InputError, listed
 
 _ANCILLARY = re.compile(
-    r"(?i)(.*[\W_])?(\w*(flags?|masks?)|msk|clm|cld|qa|qc|\w*quality|reliability|scl|clearob|totalob|provenance"
-    r"|err(or)?|uncertainty|weights?|area|bnds|bounds)\d*([\W_].*)?"
+    r"(?i)(.*[\W_])?(\w*(flags?|masks?)|msk|clm|cld|qa|qc|\w*(?<!air_)(?<!water_)quality|reliability|scl|clearob|totalob|provenance"
+    r"|err(or)?|uncertainty|bnds|bounds)\d*([\W_].*)?"
+    # Those of the grid's cells, and not a leaf area or a body weight.
+    r"|((cell|grid|gridcell|pixel|area|lat|sample|row)[\W_])?(weights?|area)\d*([\W_].*)?"
 )
 _DESCRIBED_AS_MASK = re.compile(r"(?i)\b(mask|flags?|quality (assessment|control))\b")
 _CLOUD = re.compile(r"(?i)cloud|cld|clm|^c_?mask")

@@ -13,7 +13,8 @@ from dclust.errors import listed
 
 Step = dict[str, Any]
 
-_EMBEDDING = re.compile(r"(?i)embed|(^|[\W_])(emb|vec|vectors?)($|[\W_\d])|\[0\]$")
+_EMBEDDING = re.compile(r"(?i)embed|(^|[\W_])emb($|[\W_\d])")
+_VECTOR = re.compile(r"(?i)(^|[\W_])(vec|vectors?)($|[\W_\d])")
 _COUNTS = re.compile(r"(?i)(^|[\W_])(counts?|umis?|reads|genes?|otus?|taxa|species|words?|terms?)($|[\W_\d])")
 _CLUSTERS = 8
 _COMPONENTS = 50
@@ -117,7 +118,10 @@ def proposed_steps(
     if is_anndata:
         return [*pca, kmeans]
     is_anonymous = is_matrix and len(stems) <= 1 and (not first.named or "feature" in features)
-    if (n_features > 1 and _EMBEDDING.search(words)) or _are_directions(rows, is_anonymous):
+    # A short vector is a wind or a position, and a list of positive numbers is a series or a spectrum.
+    is_list = words.endswith("[0]") and bool((rows < 0).any())
+    is_long = n_features >= _FEWEST_ALIKE and (is_list or _VECTOR.search(words))
+    if is_long or (n_features > 1 and _EMBEDDING.search(words)) or _are_directions(rows, is_anonymous):
         notes.append("These look like embeddings, so the job compares rows by their direction.")
         return [kmeans | {"metric": "cosine"}]
     if n_features >= _WIDE:

@@ -1,6 +1,8 @@
 """What reading leaves out: counted beside a pass that is made anyway, and then judged."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,7 +10,7 @@ import numpy as np
 from dclust.engine.block import Block
 from dclust.engine.blocks import Blocks, RowKind, Stage
 from dclust.engine.passes import Fit, Pairs, Reduce, Request, Whole, reduce
-from dclust.errors import InputError, warn
+from dclust.errors import InputError, warn, warnings_to
 
 T = TypeVar("T")
 
@@ -58,22 +60,56 @@ def judge_losses(reader: Any, losses: np.ndarray | None) -> None:
         )
 
 
+def judge_rows_outside(reader: Any, n_outside: int, n_kept: int) -> None:
+    """Refuse a job whose log step leaves out most of the rows."""
+    if n_outside > n_kept and reader is not None and not reader.drops_most_rows:
+        raise InputError(
+            f"{n_outside:,} of {n_outside + n_kept:,} rows have a value with no logarithm, and would be left "
+            'out. Raise the offset of the log step, or set incomplete_rows = "drop" to go on without them.'
+        )
+
+
 def judging_losses(fit: Fit[T], blocks: Blocks) -> Fit[T]:
-    """The fit, with the losses counted and judged in its first pass over all of the blocks."""
-    source = blocks.stages[0]
-    is_due = getattr(source.function, "has_losses_to_judge", False)
+    """Run the fit, and count and judge the losses in its first pass over all of the blocks."""
+    reader = blocks.stages[0].function
+    if not getattr(reader, "has_losses_to_judge", False):
+        return (yield from fit)
+    result, is_judged = yield from _counting(fit, blocks, partial(judge_losses, reader), (Reduce, Whole))
+    if not is_judged:
+        judge_losses(reader, (yield from reduce(blocks, losses_of, include_empty=True)))
+    return result
+
+
+def refusing_early(fit: Fit[T], blocks: Blocks, reader: Any) -> Fit[T]:
+    """Run a job's fit, and refuse great losses after its first pass over all of the blocks, if it makes one.
+
+    This only spares the user a useless fit. The pass that writes the result judges in full, and warns.
+    """
+    if reader is None or not reader.has_losses_to_judge:
+        return (yield from fit)
+
+    def judge_quietly(losses: np.ndarray | None) -> None:
+        with warnings_to(None):
+            judge_losses(reader, losses)
+
+    return (yield from _counting(fit, blocks, judge_quietly, (Reduce,)))[0]
+
+
+def _counting(
+    fit: Fit[T], blocks: Blocks, judge: Callable[[Any], None], kinds: tuple[type[Request], ...]
+) -> Fit[tuple[T, bool]]:
+    """Return the fit's result, and whether it made a request of these kinds in which losses were judged."""
+    is_judged = False
     answers: Any = None
     while True:
         try:
             requests = fit.send(answers)
         except StopIteration as finished:
-            if is_due:
-                judge_losses(source.function, (yield from reduce(blocks, losses_of, include_empty=True)))
-            return finished.value
-        if is_due and (count := _beside(requests[0], source)):
+            return finished.value, is_judged
+        if not is_judged and isinstance(count := _beside(requests[0], blocks.stages[0]), kinds):
             *answers, losses = yield [*requests, count]
-            judge_losses(source.function, losses)
-            is_due = False
+            judge(losses)
+            is_judged = True
         else:
             answers = yield requests
 

@@ -11,7 +11,7 @@ import numpy as np
 from dclust.data.catalogue.date_parts import CYCLES, SEASONS, date_part, is_dates
 from dclust.data.catalogue.fields import Field
 from dclust.data.catalogue.flags import FlagTest, flag_test
-from dclust.data.catalogue.longitudes import TURN, is_longitude, on_arc, range_positions
+from dclust.data.catalogue.longitudes import TURN, in_convention_of, is_longitude, on_arc, range_positions
 from dclust.data.chunks.picks import Pick, as_pick
 from dclust.data.table.spec import Condition, InputSpec, Range
 from dclust.engine.block import MISSING
@@ -345,6 +345,12 @@ def satisfies(values: np.ndarray, test: RowTest, name: str, turns: bool = False)
     """Tell which values meet a condition. Missing ones never do. `turns` says that they are longitudes."""
     condition, flags = test
     low, high = condition.min, condition.max
+    if (
+        turns
+        and (low is None) != (high is None)
+        and isinstance(end := high if low is None else low, int | float)
+    ):
+        values = in_convention_of(values, end)
     passed = _between(values, low, high, f"where.{name}")
     if turns and isinstance(low, int | float) and isinstance(high, int | float):
         passed |= on_arc(values, low, high) & (np.abs(values) <= TURN)

@@ -10,6 +10,7 @@ from dclust.algorithms.base import Cost, Estimator
 from dclust.algorithms.centres.assignment import metric_of
 from dclust.algorithms.preprocessing.affine import Affine, fit_together, n_sharing
 from dclust.data.storage.retries import retrying
+from dclust.data.table.dropped_rows import refusing_early
 from dclust.data.table.from_arrays import rows_output
 from dclust.engine.blocks import Blocks
 from dclust.engine.driver import drive
@@ -111,7 +112,9 @@ def _fit_transforms(group: list[PlannedStep], pilot_for: PlannedStep | None, sta
     def fit() -> tuple[list[Any], Any]:
         estimators = [step.fresh_start() for step in group]
         riders = [pilot_for.estimator.pilot(blocks)] if pilot_for else []
-        _, *pilot = drive(together([fit_together(estimators, blocks), *riders]))
+        _, *pilot = drive(
+            refusing_early(together([fit_together(estimators, blocks), *riders]), blocks, state.table.reader)
+        )
         return estimators, _transformed(pilot[0], estimators) if pilot and pilot[0] else None
 
     (fitted, pilot), seconds = state.monitor.checkpointed(fit)
@@ -152,7 +155,8 @@ def _fit_clusterers(group: list[PlannedStep], state: State) -> None:
         main = group[0].fitting(start, blocks)
         if group[0].closing_passes:
             main = until_closing(main, (start, {}))
-        return drive(together([main, *(step.fitting(step.fresh_start(), blocks) for step in group[1:])]))
+        fits = together([main, *(step.fitting(step.fresh_start(), blocks) for step in group[1:])])
+        return drive(refusing_early(fits, blocks, state.table.reader))
 
     results, seconds = state.monitor.checkpointed(fit)
     clusterer, *state.rivals = (estimator for estimator, _ in results)

@@ -11,7 +11,7 @@ import numpy as np
 from dclust.algorithms.base import Cost
 from dclust.data.output.result_writer import ResultWriter
 from dclust.data.storage.retries import retrying
-from dclust.data.table.dropped_rows import judge_losses
+from dclust.data.table.dropped_rows import judge_losses, judge_rows_outside
 from dclust.data.table.from_arrays import rows_output
 from dclust.engine.block import Block, Output
 from dclust.engine.blocks import Blocks
@@ -73,6 +73,7 @@ def _write_result(state: State) -> None:
     judge_losses(state.table.reader, collected["written"].losses)
     if collected["n_rows"] is None:
         raise InputError(NO_ROWS)
+    judge_rows_outside(state.table.reader, collected["written"].n_outside, collected["n_rows"])
     if state.awaits_closing:
         closing.finish(collected["closing"])
         entry = state.monitor.run.steps[-1]
