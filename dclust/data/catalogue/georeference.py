@@ -22,6 +22,10 @@ from dclust.data.chunks.picks import Pick
 _MAPPING = "spatial_ref"
 _TRANSFORM = "spatial:transform"
 _AXES = {"Y": r"(?i)y|r?lat(itude)?|northing", "X": r"(?i)x|r?lon(gitude)?|easting"}
+_CF_AXES = {
+    "Y": r"Y|projection_y_coordinate|(grid_)?latitude|degrees?_?(north|N)",
+    "X": r"X|projection_x_coordinate|(grid_)?longitude|degrees?_?(east|E)",
+}
 _GEOGRAPHIC = re.compile(r'GEOG(CS|CRS)\[|(EPSG:4326|OGC:CRS84)$|.*/EPSG/0/4326$|\{[^{]*"GeographicCRS"')
 # A regular coordinate strays from its line by less than this share of a step.
 _IRREGULARITY = 0.01
@@ -116,6 +120,13 @@ def raster_dims_of(every: tuple[str, ...], stated: Attributes) -> tuple[str, str
         if len(dims) == 2 and set(dims) <= set(every):
             return dims[0], dims[1]
     return None
+
+
+def axis_of(dim: str, attrs: Attributes) -> str | None:
+    """Return "Y" or "X" for an axis of a map, by its coordinate's CF attributes or else by its name."""
+    said = [str(attrs.get(key)) for key in ("axis", "standard_name", "units")]
+    by_attrs = (axis for axis in _AXES for text in said if re.fullmatch(_CF_AXES[axis], text))
+    return next(by_attrs, None) or next((axis for axis in _AXES if re.fullmatch(_AXES[axis], dim)), None)
 
 
 def _stated_matrix(stated: Attributes, field: Field, dims: tuple[str, str]) -> np.ndarray | None:

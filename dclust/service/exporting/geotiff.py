@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dclust.data.catalogue.georeference import matrix_through, raster_dims_of
+from dclust.data.catalogue.georeference import axis_of, matrix_through, raster_dims_of
 from dclust.data.extras import import_extra
 from dclust.engine.block import MISSING, NOISE
 from dclust.errors import InputError, listed, warn
@@ -27,14 +27,13 @@ def write_geotiff(result: Any, path: Path) -> None:
     from rasterio.shutil import copy
 
     array, rows = result[row_arrays(result)[0]], tuple(row_sizes(result))
-    if (dims := raster_dims_of(rows, array.attrs)) is None:
-        raise InputError(
-            f"A GeoTIFF needs rows on a grid, but these lie along {listed(rows)} only. Export a table."
-        )
+    dims = _map_dims(array, rows)
     bands = {dim: size for dim, size in array.sizes.items() if dim not in dims}
     if (n_bands := int(np.prod(list(bands.values())))) > _MOST_BANDS:
         raise InputError(f"A GeoTIFF holds {_MOST_BANDS:,} bands, and this needs {n_bands:,}. Export NetCDF.")
-    array, placement = _north_up(array.transpose(*bands, *dims), result)
+    array, placement = _north_up(
+        array.transpose(*bands, *dims), result, dims == raster_dims_of(rows, array.attrs)
+    )
     coding = (
         _label_coding(result["cluster"].values) if array.name == "labels" else _Coding(array.dtype, np.nan)
     )
@@ -54,7 +53,8 @@ def write_geotiff(result: Any, path: Path) -> None:
         "bigtiff": "if_safer",
     }
 
-    with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES), warnings.catch_warnings():
+    # GDAL would put what the format cannot hold in a second file, which is not kept.
+    with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_PAM_ENABLED=False), warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
         # GDAL makes a cloud-optimised file only as a copy.
         with rasterio.open(
@@ -84,6 +84,23 @@ def write_geotiff(result: Any, path: Path) -> None:
             bigtiff="if_safer",
             num_threads="all_cpus",
         )
+        with rasterio.open(path) as file:
+            if placement and not file.crs:
+                cause = "The format cannot hold the input's" if placement["crs"] else "The input states no"
+                warn(f"{cause} reference system, so the GeoTIFF has no place on a map.")
+
+
+def _map_dims(array: Any, rows: tuple[str, ...]) -> tuple[str, str]:
+    """Return the dimensions of y and x. Rows along only one of them, as in a section, are no map."""
+    axes = {axis_of(dim, array[dim].attrs if dim in array.coords else {}): dim for dim in rows}
+    if "Y" in axes and "X" in axes and "spatial:dimensions" not in array.attrs:
+        return axes["Y"], axes["X"]
+    if ("Y" in axes) != ("X" in axes) or (dims := raster_dims_of(rows, array.attrs)) is None:
+        raise InputError(
+            f"A GeoTIFF needs rows on a grid of y and x, but these lie along {listed(rows)}. "
+            "Export NetCDF or a table."
+        )
+    return dims
 
 
 class _Coding(NamedTuple):
@@ -116,8 +133,11 @@ def _label_coding(ids: np.ndarray) -> _Coding:
     )
 
 
-def _north_up(array: Any, result: Any) -> tuple[Any, dict[str, Any]]:
-    """Return the array, flipped if its first line is the southernmost, and its `crs` and `transform`."""
+def _north_up(array: Any, result: Any, has_stored_axes: bool) -> tuple[Any, dict[str, Any]]:
+    """Return the array, flipped if its first line is the southernmost, and its `crs` and `transform`.
+
+    `has_stored_axes` says whether its y and x are those for which the result's transform was made.
+    """
     from affine import Affine
 
     y, x = array.dims[-2:]
@@ -125,8 +145,9 @@ def _north_up(array: Any, result: Any) -> tuple[Any, dict[str, Any]]:
     is_geographic = x in array.coords and str(array[x].attrs.get("units")).startswith("degree")
     is_geographic |= (y, x) in (("lat", "lon"), ("latitude", "longitude"))
     crs = array.assign_coords({array.attrs["grid_mapping"]: mapping} if mapping is not None else {}).rio.crs
-    crs = crs or ("EPSG:4326" if is_geographic and mapping is None else None)
-    if mapping is not None and "GeoTransform" in mapping.attrs:
+    has_moved_pole = x == "rlon" or array[x].attrs.get("standard_name") == "grid_longitude"
+    crs = crs or ("EPSG:4326" if is_geographic and mapping is None and not has_moved_pole else None)
+    if has_stored_axes and mapping is not None and "GeoTransform" in mapping.attrs:
         transform = Affine.from_gdal(*map(float, mapping.attrs["GeoTransform"].split()))
     elif y in array.coords and x in array.coords:
         transform = _transform_through(array[y].values, array[x].values, is_geographic)

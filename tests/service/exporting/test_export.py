@@ -171,6 +171,7 @@ def test_a_failure_leaves_the_earlier_file_and_no_other(cluster_cube, output, tm
         (SCENE, "a.xlsx", None, "one of .parquet, .csv"),
         (SCENE, "a.csv", ["distance"], "no array 'distance' of rows. It has labels"),
         (SCENE, "out/runs/a.csv", None, "among the runs"),
+        ({"=cell": range(30)}, "a.nc", None, "does not allow the name '=cell'"),
         ({"cell": range(30)}, "a.tif", None, "rows on a grid"),
         ({"y": [0, 1, 5], "x": range(9)}, "a.tif", None, "evenly spaced"),
     ],
@@ -196,3 +197,48 @@ def test_the_command_exports_an_earlier_run_to_an_object_store(cluster_cube, out
     said = CliRunner().invoke(app, ["export", str(output), f"{s3}/a.csv", "--run", first, "--json"]).output
     assert json.loads(said) == {"file": f"{s3}/a.csv"}
     assert bytes(object_store(s3).get("a.csv").bytes()).count(b"\n") == 31
+
+
+def described(**attrs):
+    return lambda cube: cube.assign_coords({dim: cube[dim].assign_attrs(own) for dim, own in attrs.items()})
+
+
+def test_axes_are_told_by_their_attributes_in_any_order(cluster_cube, output, tmp_path):
+    axes = described(a={"units": "degrees_east"}, b={"units": "degrees_north"})
+    result = cluster_cube({"a": np.arange(100, 170, 10.0), "b": np.arange(5.0)}, axes)
+    with rasterio.open(dclust.export(output, tmp_path / "a.tif")) as file:
+        assert (file.crs, file.transform) == ("EPSG:4326", Affine(10, 0, 95, 0, -1, 4.5))
+        assert_array_equal(file.read(1, masked=True).astype(int).filled(-2), result["labels"].values.T[::-1])
+
+
+def test_a_section_is_not_put_on_the_map(cluster_cube, output, tmp_path):
+    cluster_cube({"depth": range(4)} | SCENE, in_utm, source={"features": ["x", "band"]})
+    with pytest.raises(dclust.InputError, match="lie along depth, y"):
+        dclust.export(output, tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("cause", ["states no", "cannot hold"])
+def test_a_rotated_pole_is_never_taken_for_the_true_one(cause, cluster_cube, output, tmp_path):
+    def rotated(cube):
+        cube = described(rlat={"units": "degrees"}, rlon={"units": "degrees"})(cube)
+        pole = {"grid_north_pole_latitude": 39.25, "grid_north_pole_longitude": -162.0}
+        mapping = (), 0, pole | {"grid_mapping_name": "rotated_latitude_longitude"}
+        return (
+            cube
+            if cause == "states no"
+            else cube.assign_coords(pole=mapping).assign_attrs(grid_mapping="pole")
+        )
+
+    cluster_cube({"rlat": np.arange(5.0), "rlon": np.arange(7.0)}, rotated)
+    with (
+        pytest.warns(UserWarning, match=cause),
+        rasterio.open(dclust.export(output, tmp_path / "a.tif")) as file,
+    ):
+        assert file.crs is None
+
+
+def test_netcdf_widens_half_floats(cluster_cube, output, tmp_path):
+    depths = np.arange(30, dtype=np.float16) / 7
+    cluster_cube({"cell": range(30)}, lambda cube: cube.assign_coords(depth=("cell", depths)))
+    with xr.open_dataset(dclust.export(output, tmp_path / "a.nc")) as found:
+        assert_array_equal(found["depth"], depths)
