@@ -4,13 +4,17 @@ from dataclasses import replace
 from functools import partial
 
 from dclust.data.storage.retries import retrying
+from dclust.data.table.derived.parsing import parse
 from dclust.data.table.usable_features import usable_table
 from dclust.engine.memory import keep
+from dclust.errors import warn
+from dclust.service.job.schema import Job
 from dclust.service.job.steps import entry_of, use_of
 from dclust.service.nightly.new_rows import with_rows_since
 from dclust.service.pipeline.budget import fits_whole
 from dclust.service.pipeline.stage import Stage, State
 from dclust.service.store.model import Model
+from dclust.service.store.run_store import complete_run
 
 
 def read_stage(saved: Model | None, has_transforms: bool) -> Stage:
@@ -24,6 +28,7 @@ def _read(saved: Model | None, has_transforms: bool, state: State) -> None:
     first, *later = table.blocks.stages
     raw = replace(table.blocks, stages=(replace(first, function=partial(retrying, first.function)), *later))
     if saved is not None:
+        _compare_expressions(state.job)
         state.raw, state.prepared, state.model = raw, saved.prepared(raw), saved
         run.steps = [entry_of(use_of(step), step) | {"seconds": 0.0} for step in saved.steps]
         return
@@ -38,3 +43,13 @@ def _read(saved: Model | None, has_transforms: bool, state: State) -> None:
         feature_mask=table.feature_mask,
     )
     run.steps = []
+
+
+def _compare_expressions(job: Job) -> None:
+    """Warn of arrays that are derived otherwise than for the model, as another sensor's may rightly be."""
+    if job.model is None or not job.input.derive:
+        return
+    for name, before in complete_run(job.model).job["input"].get("derive", {}).items():
+        now = job.input.derive.get(name, before)
+        if repr(parse(now, name)) != repr(parse(before, name)):  # as text, because NaN differs from itself
+            warn(f"derive.{name} is {now!r}, but the model was fitted on {before!r}.")
