@@ -1,6 +1,7 @@
 """From a job's `[[step]]` and `[[compare]]` tables to estimators. The schema is the class's own fields."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from math import isfinite
 from types import NoneType
 from typing import Any, get_args
@@ -139,6 +140,12 @@ def plan_steps(job: Job) -> tuple[list[PlannedStep], list[PlannedStep]]:
                 f"{step} must be the first step: {steps[0].use} gives only complete rows, and would leave it "
                 "nothing to fill. To fill logarithms or ratios, make them with derive in [input]."
             )
+    for step, after in pairwise(steps):
+        rescales = after.use == "minmax" or (
+            after.use == "standardize" and after.estimator.get_params()["with_std"]
+        )
+        if step.use == "weigh" and rescales:
+            raise InputError(f"{after} would undo the weights of {step}. Put weigh after {after.use}.")
     for step in [*steps[-1:], *rivals] if rivals else ():
         if not isinstance(step.estimator, Clusterer):
             raise InputError(f"{step} does not cluster, but the last step and each [[compare]] must.")
