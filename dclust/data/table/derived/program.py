@@ -69,6 +69,8 @@ class Program:
                     else:
                         given = (results[each] if isinstance(each, int) else each for each in operands)
                         result = OPERATIONS[operation].function(*given)
+                        if OPERATIONS[operation].gives_condition:  # or its type would round a factor
+                            result = result.astype(np.promote_types(out.dtype, np.float32), copy=False)
                     results.append(blanked(result) if len(results) in self._made_finite else result)
                     for number in spent:
                         results[number] = None
