@@ -19,7 +19,7 @@ def is_longitude(field: Field) -> bool:
     return bool(
         re.fullmatch(r"degrees?[_ ]?e(ast)?", units)
         or field.attrs.get("standard_name") in ("longitude", "grid_longitude")
-        or re.fullmatch(r"(?i)(.*/)?r?lon(g|gitude)?s?", field.name)
+        or re.fullmatch(r"(?i)(.*/)?r?lon(g|gitude)?s?(_?\d+)?", field.name)
     )
 
 

@@ -45,6 +45,10 @@ def test_either_convention_selects_the_same_meridians(grid, selector, expected):
     assert selected(grid, selector) == expected
 
 
+def test_a_numbered_longitude_as_from_grib_turns():
+    assert selected(FROM_0, slice(-30, 30), "lon_0") == [330, 0, 30]
+
+
 def test_only_longitudes_turn():
     assert selected(FROM_0, slice(330, 0), "x", {"units": "degrees_east"}) == [330, 0]
     assert selected(FROM_0, slice(330, 270), "x", {"units": "m"}) == [270, 300, 330]
