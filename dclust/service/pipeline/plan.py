@@ -56,6 +56,7 @@ def _plan(job: Job, table: Table | None) -> Plan:
     check_requirements(job, clusters)
     _check_output(job)
     if table is None:
+        job = job if saved is None else _deriving_as(saved, job)
         table = table_from_spec(job.input)
     elif isinstance(table, Table):
         job = job.model_copy(update={"input": type(job.input)()})
@@ -81,6 +82,15 @@ def _plan(job: Job, table: Table | None) -> Plan:
     }
     job = job.model_copy(update=filled)
     return _staged(job, table, steps, rivals, saved)
+
+
+def _deriving_as(saved: Model, job: Job) -> Job:
+    """Give a job the derived arrays of its model, unless it derives its own or names only stored ones."""
+    named = [job.input.array] if isinstance(job.input.array, str) else job.input.array
+    if job.input.derive or (named and not saved.derivation.get("derive", {}).keys() & named):
+        return job
+    unset = {key: value for key, value in saved.derivation.items() if not getattr(job.input, key)}
+    return job.model_copy(update={"input": job.input.model_copy(update=unset)})
 
 
 def _staged(

@@ -14,7 +14,6 @@ from dclust.service.nightly.new_rows import with_rows_since
 from dclust.service.pipeline.budget import fits_whole
 from dclust.service.pipeline.stage import Stage, State
 from dclust.service.store.model import Model
-from dclust.service.store.run_store import complete_run
 
 
 def read_stage(saved: Model | None, has_transforms: bool) -> Stage:
@@ -22,13 +21,13 @@ def read_stage(saved: Model | None, has_transforms: bool) -> Stage:
 
 
 def _read(saved: Model | None, has_transforms: bool, state: State) -> None:
-    run = state.monitor.run
+    run, spec = state.monitor.run, state.job.input
     table = retrying(usable_table if saved is None else saved.matched, state.table)
     state.table = table = retrying(with_rows_since, table, state.monitor.previous_run())
     first, *later = table.blocks.stages
     raw = replace(table.blocks, stages=(replace(first, function=partial(retrying, first.function)), *later))
     if saved is not None:
-        _compare_expressions(state.job)
+        _compare_expressions(state.job, saved)
         state.raw, state.prepared, state.model = raw, saved.prepared(raw), saved
         run.steps = [entry_of(use_of(step), step) | {"seconds": 0.0} for step in saved.steps]
         return
@@ -41,15 +40,16 @@ def _read(saved: Model | None, has_transforms: bool, state: State) -> None:
         table.feature_names,
         table.dropped_features,
         feature_mask=table.feature_mask,
+        derivation={key: getattr(spec, key) for key in ("derive", "array", "features")}
+        if spec.derive
+        else {},
     )
     run.steps = []
 
 
-def _compare_expressions(job: Job) -> None:
+def _compare_expressions(job: Job, saved: Model) -> None:
     """Warn of arrays that are derived otherwise than for the model, as another sensor's may rightly be."""
-    if job.model is None or not job.input.derive:
-        return
-    for name, before in complete_run(job.model).job["input"].get("derive", {}).items():
+    for name, before in saved.derivation.get("derive", {}).items():
         now = job.input.derive.get(name, before)
         if repr(parse(now, name)) != repr(parse(before, name)):  # as text, because NaN differs from itself
             warn(f"derive.{name} is {now!r}, but the model was fitted on {before!r}.")

@@ -3,6 +3,7 @@
 import zlib
 from dataclasses import dataclass, field, replace
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from dclust.data.output.new_stores import put_array
 from dclust.data.output.staged_group import Put, StagedGroup
 from dclust.data.storage.locations import Location, explained, join, zarr_store
 from dclust.data.table.from_arrays import keeping_coordinates, rows_output, table_of
+from dclust.data.table.opening import open_table
 from dclust.data.table.table import Table
 from dclust.data.table.usable_features import table_for_model
 from dclust.engine.block import Block, Output
@@ -81,6 +83,8 @@ class Model:
     member_means: np.ndarray | None = field(default=None, repr=False)
     profile: Profile | None = field(default=None, repr=False)
     feature_mask: np.ndarray | None = field(default=None, repr=False)  # see `Table.feature_mask`
+    # The keys `derive`, `array` and `features` of a job that derived arrays, which make a store's rows alike.
+    derivation: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def clusterer(self) -> Clusterer | None:
@@ -159,6 +163,8 @@ class Model:
 
     def matched(self, X: Any) -> Table:
         """Return any input as a table with this model's features, in its order."""
+        if self.derivation and (isinstance(X, str | PathLike) or hasattr(X, "data_vars")):
+            X = open_table(X, **self.derivation)
         X = keeping_coordinates(X) if any(step.reads_origin for step in self.steps) else X
         table, columns = table_of(X, self.accepts), list(getattr(X, "columns", ()))
         if not isinstance(X, Table) and columns and all(isinstance(name, str) for name in columns):

@@ -23,3 +23,22 @@ def test_another_expression_is_reported_and_another_spelling_is_not(job, output,
     assert run("log1p(data - 1)", tmp_path / "other", model=str(output)) == [
         "derive.chl is 'log1p(data - 1)', but the model was fitted on 'log(data)'."
     ]
+
+
+def test_the_model_derives_a_second_store_as_it_did_the_first(job, output, tmp_path):
+    red, nir = np.random.default_rng(0).uniform(1, 2, (2, 6, 10))
+    scene = xr.Dataset({"red": (("y", "x"), red), "nir": (("y", "x"), nir)})
+    scene.to_zarr(tmp_path / "in.zarr")
+    source = {"derive": {"ndvi": "(nir - red) / (nir + red)"}, "array": ["ndvi", "red"]}
+    dclust.run(job(source=source, results={"report": False}))
+    labels, model = dclust.open_result(output)["labels"].values, dclust.load_model(output)
+    again = {
+        "input": {"store": tmp_path / "in.zarr"},
+        "output": {"store": tmp_path / "again", "report": False},
+    }
+    assert dclust.run(again | {"model": output}).job["input"]["derive"] == source["derive"]
+    for found in (
+        dclust.open_result(tmp_path / "again")["labels"],
+        *map(model.predict, (scene, tmp_path / "in.zarr")),
+    ):
+        np.testing.assert_array_equal(found, labels)
