@@ -16,7 +16,6 @@ from pydantic import (
     StrictInt,
     Tag,
     field_validator,
-    model_serializer,
     model_validator,
 )
 
@@ -48,24 +47,11 @@ def _form(value: Any) -> str:
     return "range" if isinstance(value, dict | Range) else "list" if isinstance(value, list) else "value"
 
 
-def _without_unused(keys: dict[str, Any]) -> dict[str, Any]:
-    """Leave out the optional keys that are not set, so that the stored digests of jobs stay as they are."""
-    return {key: value for key, value in keys.items() if key not in _DUMPED_IF_SET or value not in (None, {})}
-
-
+# Such a key is left out of a dump unless it is set, so that the stored digests of jobs stay as they are.
+_IF_SET = Field(exclude_if=lambda value: value in (None, {}))
 Value = int | float | str
-Flags = Annotated[list[StrictInt | str] | None, BeforeValidator(_listed)]
+Flags = Annotated[list[StrictInt | str] | None, BeforeValidator(_listed), _IF_SET]
 VERSION_KEYS = ("branch", "tag", "snapshot")
-_DUMPED_IF_SET = (
-    "incomplete_rows",
-    "valid_range",
-    "match",
-    "derive",
-    "unlabelled",
-    "set",
-    "clear",
-    *VERSION_KEYS,
-)
 
 
 class Section(BaseModel):
@@ -94,10 +80,6 @@ class Condition(Section):
     set: Flags = None
     clear: Flags = None
 
-    @model_serializer(mode="wrap")
-    def _without_unused_keys(self, dump: Any) -> Any:
-        return _without_unused(dump(self))
-
     @model_validator(mode="after")
     def _not_empty(self) -> Self:
         if self.min is None and self.max is None and not (self.among or self.set or self.clear):
@@ -117,10 +99,10 @@ class InputSpec(Section):
     """The keys that `open_table` explains. `store` is None for a table made from an xarray object."""
 
     store: str | None = None
-    branch: str | None = None
-    tag: str | None = None
-    snapshot: str | None = None
-    derive: Annotated[dict[str, str], Field(max_length=1000)] = {}
+    branch: Annotated[str | None, _IF_SET] = None
+    tag: Annotated[str | None, _IF_SET] = None
+    snapshot: Annotated[str | None, _IF_SET] = None
+    derive: Annotated[dict[str, str], Field(max_length=1000), _IF_SET] = {}
     array: str | list[str] | None = None
     features: Annotated[list[int | str] | None, BeforeValidator(_listed)] = None
     select: dict[str, Selector] = {}
@@ -130,15 +112,11 @@ class InputSpec(Section):
     nodata: int | float | list[int | float] | None = None
     weights: str | None = None
     truth: str | None = None
-    unlabelled: Annotated[list[StrictBool | Value] | None, BeforeValidator(_listed)] = None
+    unlabelled: Annotated[list[StrictBool | Value] | None, BeforeValidator(_listed), _IF_SET] = None
     absent_chunks: Literal["fill", "missing"] | None = None
-    incomplete_rows: Literal["drop"] | None = None
-    valid_range: Literal["ignore"] | None = None
-    match: Literal["name", "position"] | None = None
-
-    @model_serializer(mode="wrap")
-    def _without_unused_keys(self, dump: Any) -> Any:
-        return _without_unused(dump(self))
+    incomplete_rows: Annotated[Literal["drop"] | None, _IF_SET] = None
+    valid_range: Annotated[Literal["ignore"] | None, _IF_SET] = None
+    match: Annotated[Literal["name", "position"] | None, _IF_SET] = None
 
     @property
     def version(self) -> dict[str, str]:
