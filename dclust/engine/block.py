@@ -43,6 +43,13 @@ class Block:
         return sum(array.nbytes for array in arrays if array is not None)
 
     @property
+    def region(self) -> tuple[slice, ...]:
+        """Where the block lies along each row dimension."""
+        if self.index is None:
+            return tuple(slice(0, size) for size in self.layout.shape)
+        return self.layout.region(self.index)
+
+    @property
     def region_shape(self) -> tuple[int, ...]:
         return self.layout.shape if self.index is None else self.layout.region_shape(self.index)
 

@@ -20,13 +20,9 @@ from dclust.engine.threads import blas_threads
 T = TypeVar("T")
 
 
+@holding()
 def drive(fit: Fit[T]) -> T:
     """Run a fit to its end. A fit may itself call this for work on a sample that it holds."""
-    with holding():
-        return _answer(fit)
-
-
-def _answer(fit: Fit[T]) -> T:
     observer = current().observer
     answers: Any = None
     while True:

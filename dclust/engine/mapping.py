@@ -50,7 +50,7 @@ def _map_now(blocks: Blocks, output: Output) -> np.ndarray:
 
 
 def _store(output: Output, result: np.ndarray, block: Block) -> None:
-    output.store(block, result[... if block.index is None else block.layout.region(block.index)])
+    output.store(block, result[block.region])
 
 
 def _on_grid(output: Output, blocks: Iterator[Block]) -> np.ndarray:

@@ -52,8 +52,7 @@ class MapPlan:
         return cls((down, across), steps, [dict(zip(others, place, strict=True)) for place in places])
 
     def tiles_of(self, block: Block) -> Tiles:
-        whole = tuple(slice(0, size) for size in block.layout.shape)
-        region = whole if block.index is None else block.layout.region(block.index)
+        region = block.region
         starts = [region[axis].start for axis in self.axes]
         thinned = {
             a: slice(-at % by, None, by) for a, at, by in zip(self.axes, starts, self.steps, strict=True)

@@ -268,8 +268,7 @@ class MiniBatchKMeans(BaseKMeans):
         )
         blocks = self._kept_in_metric(given)
         if is_first:
-            self.check(given)
-            self.n_features_in_ = given.n_features
+            self.begin(given)
             self._rng = generator(self.random_state)
             learner = self._start(*drive(self._round(blocks, 3 * self._batch_rows, self._rng)), self._rng)
         else:

@@ -432,10 +432,5 @@ class GaussianMixture(DensityMixin, Labeller):
 
 def _log_likelihood(mixture: Mixture, model: Gaussians, block: Block) -> tuple[float, float, int]:
     logs = per_row("log_density", mixture, model, block.rows)
-    if block.weights is None:
-        return float(logs.sum()), len(block), len(block)
-    return (
-        float((logs * block.weights).sum()),
-        float(block.weights.sum()),
-        int(np.count_nonzero(block.weights)),
-    )
+    weights = block.weights_or_ones()
+    return float((logs * weights).sum()), float(weights.sum()), int(np.count_nonzero(weights))

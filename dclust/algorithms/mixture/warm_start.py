@@ -30,9 +30,7 @@ def carried_over(
     earlier: Mixture, blocks: Blocks, kind: CovarianceType
 ) -> Fit[tuple[Statistics, np.ndarray] | None]:
     """Sum the rows as the earlier mixture shares them out. Return the sums and the centres they are about."""
-    total, n_rows = (yield from reduce(blocks, _row_sum)) or (0, 0)
-    if not n_rows:
-        return None
+    total, n_rows = yield from reduce(blocks, _row_sum)
     centres = np.tile(total / n_rows, (len(earlier.means), 1))
     statistics = yield from reduce(blocks, partial(_shared_as_before, earlier, kind, centres))
     return (statistics, centres) if statistics.counts.all() else None

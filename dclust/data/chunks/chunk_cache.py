@@ -11,7 +11,7 @@ import numpy as np
 _MOST_BYTES, _MOST_CHUNKS = 32 * 2**20, 1024
 
 
-class Leftovers:
+class ChunkCache:
     def __init__(self) -> None:
         self._chunks: dict[Hashable, np.ndarray] = {}
         self._n_bytes = 0
@@ -30,4 +30,4 @@ class Leftovers:
                 self._n_bytes -= self._chunks.pop(next(iter(self._chunks))).nbytes
 
 
-leftovers = Leftovers()
+chunk_cache = ChunkCache()

@@ -32,10 +32,6 @@ class SparseRows:
         return min(max(1, rows), _GAP_ROWS), self.shape[1]
 
     @property
-    def chunk_bytes(self) -> int:
-        return max(part.chunk_bytes for part in self.parts)
-
-    @property
     def parts(self) -> tuple[StoredArray, ...]:
         return self.data, self.indices, self.indptr
 

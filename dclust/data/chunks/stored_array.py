@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from dclust.data.chunks.chunk_cache import leftovers
+from dclust.data.chunks.chunk_cache import chunk_cache
 from dclust.data.chunks.codecs import Codec, Encoding
 from dclust.data.chunks.picks import Pick, cuts, is_slices, outer
 from dclust.data.chunks.versions import Versions
@@ -84,7 +84,7 @@ class StoredArray:
                     raise self._ambiguous(f"{cell} in the shard {key}" if self.encoding.index_codec else key)
                 out[target] = self.encoding.fill
                 absent.append(target)
-            elif self.versions and (values := leftovers.get((self.versions.token, cell))) is not None:
+            elif self.versions and (values := chunk_cache.get((self.versions.token, cell))) is not None:
                 out[target] = values[source]
             elif is_slices(source + target) and source == whole:
                 room = out[(*target, ...)]
@@ -159,7 +159,7 @@ class StoredArray:
         values = self.decode(key, data)
         # What was not compressed costs nothing to decode again, and would hold on to a whole shard.
         if self.versions and not np.may_share_memory(values, np.frombuffer(data, np.uint8)):
-            leftovers.put((self.versions.token, cell), values)
+            chunk_cache.put((self.versions.token, cell), values)
         return values
 
     def _index(self, key: str, codec: Codec) -> tuple[np.ndarray | None, int]:

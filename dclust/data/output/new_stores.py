@@ -55,7 +55,6 @@ def create_array(
 ) -> Any:
     """Create an array whose every chunk is written with a checksum, so that damage never passes for data."""
     from zarr.codecs import BloscCodec, Crc32cCodec
-    from zarr.errors import ContainsArrayError
 
     dtype = np.dtype(dtype)
     if chunks is None:
@@ -64,22 +63,16 @@ def create_array(
             if prod(shape) > 2**20
             else shape
         )
-    try:
-        return group.create_array(
-            name,
-            shape=tuple(shape),
-            dtype=str if dtype.kind in "OTU" else dtype,
-            chunks=tuple(max(1, size) for size in chunks),
-            dimension_names=tuple(dims) or None,
-            compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
-            config={"write_empty_chunks": True},
-            **more,
-        )
-    except ContainsArrayError:
-        # An earlier attempt made it. It is written over and never deleted, because attempts may overlap.
-        if (earlier := group[name]).shape != tuple(shape):
-            raise
-        return earlier.with_config({"write_empty_chunks": True})
+    return group.create_array(
+        name,
+        shape=tuple(shape),
+        dtype=str if dtype.kind in "OTU" else dtype,
+        chunks=tuple(max(1, size) for size in chunks),
+        dimension_names=tuple(dims) or None,
+        compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
+        config={"write_empty_chunks": True},
+        **more,
+    )
 
 
 def put_array(group: Any, name: str, dims: Sequence[str], values: Any, **attributes: Any) -> None:

@@ -72,14 +72,13 @@ class ResultWriter:
 
     def write(self, block: Block, values: Mapping[str, np.ndarray]) -> None:
         """Store one value, or one row of values, for each complete row of a block."""
-        region = (...,) if block.index is None else block.layout.region(block.index)
         staged = StagedGroup(self.put, self.metadata)
         for name, present in values.items():
             array: Any = staged.group[name]
             array = array.with_config({"write_empty_chunks": True})
             cuts = zip(strips(array.shape[-1], array.chunks[-1])) if present.ndim > 1 else [()]
             for cut in cuts:
-                array[*region, *cut] = block.expand(present[:, *cut], self.fills[name])
+                array[*block.region, *cut] = block.expand(present[:, *cut], self.fills[name])
                 staged.flush()
 
     def finish(

@@ -117,7 +117,10 @@ def pin(table: Table) -> None:
     if not items:
         return
     layout = Layout((len(items),), (1,))
-    found = _survey(Blocks.from_reader(partial(_digests, layout, items), layout, 1, np.dtype(np.float32)))
+    blocks = Blocks.from_reader(partial(_digests, layout, items), layout, 1, np.dtype(np.float32))
+    # Digests are no part of a fit, so they are neither shown as a pass nor kept in a checkpoint.
+    with using(observer=Observer()):
+        found = drive(reduce(blocks, _findings, include_empty=True))
     for (array, _), digests in zip(items, found, strict=True):
         assert array.versions is not None
         array.versions.digests |= digests
@@ -158,7 +161,8 @@ def _census_unless(is_enough: Callable[["Census"], bool], table: Table) -> "Cens
         pieces = [np.asarray(source.array[cut]) for source in table.blocks.stages[0].inputs]
         if is_enough(seen := merge(seen, reader.census(cut, pieces))):
             return None
-    census = _census(table)
+    counting = replace(table.blocks.stages[0], function=partial(_count, reader))
+    census = drive(reduce(replace(table.blocks, stages=(counting,)), _findings, include_empty=True))
     return None if is_enough(census) else census
 
 
@@ -176,12 +180,6 @@ def _probes(table: Table) -> Iterator["Cut"]:
         yield tuple(reversed(cut))
 
 
-def _census(table: Table) -> "Census":
-    assert table.reader is not None
-    first = replace(table.blocks.stages[0], function=partial(_count, table.reader))
-    return drive(reduce(replace(table.blocks, stages=(first,)), _findings, include_empty=True))
-
-
 def _no_complete_row(table: Table, census: "Census") -> InputError:
     if not census.n_rows:
         return InputError("No complete row is left: where, or a missing weight, excludes every row.")
@@ -196,12 +194,6 @@ def _no_complete_row(table: Table, census: "Census") -> InputError:
         f"{', '.join(shares)}. Leave such features out with array or select, or fill their gaps first, "
         f'as with a fill step: incomplete_rows = "drop" would keep none.{hint}'
     )
-
-
-def _survey(blocks: Blocks) -> Any:
-    # Digests are no part of a fit, so they are neither shown as a pass nor kept in a checkpoint.
-    with using(observer=Observer()):
-        return drive(reduce(blocks, _findings, include_empty=True))
 
 
 def _carrying(layout: Layout, index: int, findings: Any) -> Block:

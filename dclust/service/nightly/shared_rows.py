@@ -59,10 +59,7 @@ class StoredLabels:
         return cls(join(run_location, RESULT), places, ids) if all(len(ours) for ours, _ in places) else None
 
     def __call__(self, block: Block) -> np.ndarray:
-        region = (
-            block.layout.region(block.index) if block.index is not None else map(slice, block.region_shape)
-        )
-        here, there = zip(*map(_within, region, self.places), strict=True)
+        here, there = zip(*map(_within, block.region, self.places), strict=True)
         ids = np.full(block.region_shape, MISSING, np.int32)
         if all(map(len, here)):
             ids[np.ix_(*here)] = retrying(self._read, tuple(map(as_index, there)))
@@ -83,6 +80,5 @@ class StoredLabels:
 def _within(cut: slice, places: tuple[Pick, Pick]) -> tuple[np.ndarray, Pick]:
     """Return the shared rows in a cut: their places within it, and in the earlier run."""
     ours, theirs = places
-    start = cut.start or 0
-    found = slice(bisect_left(ours, start), bisect_left(ours, cut.stop))
-    return np.r_[as_index(ours[found])] - start, theirs[found]
+    found = slice(bisect_left(ours, cut.start), bisect_left(ours, cut.stop))
+    return np.r_[as_index(ours[found])] - cut.start, theirs[found]

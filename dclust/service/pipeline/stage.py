@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
+
+import numpy as np
 
 from dclust.algorithms.base import Cost
 from dclust.data.output.result_writer import ResultWriter
 from dclust.data.table.from_arrays import rows_output
 from dclust.data.table.table import Table
-from dclust.engine.block import Block
+from dclust.engine.block import Output
 from dclust.engine.blocks import Blocks, RowKind
 from dclust.metrics.scoring import Scores, Scoring
 from dclust.service.cluster_totals import INPUT
@@ -77,8 +78,9 @@ class State:
 
     def labelled(self, blocks: Blocks) -> Blocks:
         """Add a column for each rival to prepared blocks, and `labels`: positions, and not yet ids."""
+        labels = Output.of_column("labels", np.int32)
         for column, rival in zip(self.rival_columns, self.rivals, strict=True):
-            blocks = rival.labelled(blocks, training=True).then(partial(_copy_labels, column))
+            blocks = rival.labelled(blocks, training=True).with_column(column, labels)
         clusterer = self.model.clusterer
         return blocks if clusterer is None else clusterer.labelled(blocks, self.is_training)
 
@@ -101,7 +103,3 @@ class Stage:
     @property
     def least_cost(self) -> Cost:
         return self.narrowest_cost or self.cost
-
-
-def _copy_labels(column: str, block: Block) -> Block:
-    return block.with_column(column, block.columns["labels"])

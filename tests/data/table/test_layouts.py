@@ -15,7 +15,7 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Sharding
 
 import dclust
 from dclust import InputError, KMeans, open_table
-from dclust.data.chunks.chunk_cache import Leftovers
+from dclust.data.chunks.chunk_cache import ChunkCache
 from dclust.data.chunks.codecs import Codec
 from dclust.data.table.from_arrays import table_of
 from dclust.data.table.usable_features import usable_table
@@ -85,7 +85,7 @@ def test_opening_and_one_pass_decode_each_chunk_once(stored, monkeypatch, chunks
 
 
 def test_the_chunks_that_are_kept_for_later_are_bounded():
-    kept = Leftovers()
+    kept = ChunkCache()
     for key, megabytes in [("a", 12), ("b", 12), ("b", 12), ("c", 12), ("huge", 40)]:
         kept.put(key, np.empty(megabytes * 2**20, np.uint8))
     assert [key for key in ("a", "b", "c", "huge") if kept.get(key) is not None] == ["b", "c"]
