@@ -3,6 +3,7 @@ from itertools import product
 
 import pytest
 
+import dclust
 from benchmarks.interfaces.cells import DTYPES, Cell, balanced_cells, every_cell
 from benchmarks.interfaces.inputs import Store
 from benchmarks.interfaces.measure import measure
@@ -14,7 +15,7 @@ from dclust.algorithms.registry import ALGORITHMS
 
 @pytest.mark.parametrize("use", ALGORITHMS)
 def test_every_method_that_takes_rows_is_timed(use):
-    methods = getmembers(ALGORITHMS[use].load(), isfunction)
+    methods = getmembers(getattr(dclust, ALGORITHMS[use]), isfunction)
     offered = {name for name, method in methods if name[0] != "_" and "X" in signature(method).parameters}
     only_two_others = {"fit_predict", "fit_transform"}
     learns_nothing = {"fit"} if use in ("normalize", "log") else set()

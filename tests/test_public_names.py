@@ -46,7 +46,7 @@ def test_every_public_name_loads(package):
 
 
 def test_every_algorithm_is_public():
-    assert {entry.class_name for entry in ALGORITHMS.values()} <= set(dclust.__all__)
+    assert set(ALGORITHMS.values()) <= set(dclust.__all__)
 
 
 def test_importing_loads_no_heavy_library():

@@ -33,9 +33,10 @@ def makers(cell: Cell) -> dict:
 def estimator(library: str, cell: Cell, store: Store):
     if library != "dclust":
         return makers(cell)[library](**parameters(cell.use, store))
+    import dclust
     from dclust.algorithms.registry import ALGORITHMS
 
-    return ALGORITHMS[cell.use].load()(**parameters(cell.use, store))
+    return getattr(dclust, ALGORITHMS[cell.use])(**parameters(cell.use, store))
 
 
 def function(library: str, name: str):

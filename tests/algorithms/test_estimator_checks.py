@@ -5,6 +5,7 @@ import warnings
 import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
+import dclust
 from dclust.algorithms.registry import ALGORITHMS
 
 # Parameters for the checks' tiny data, where the defaults do not suit it.
@@ -28,7 +29,7 @@ EXPECTED_FAILURES = {
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_estimator_checks(name):
-    estimator = ALGORITHMS[name].load()(**PARAMETERS.get(name, {}))
+    estimator = getattr(dclust, ALGORITHMS[name])(**PARAMETERS.get(name, {}))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         check_estimator(estimator, expected_failed_checks=EXPECTED_FAILURES.get(name), on_skip=None)

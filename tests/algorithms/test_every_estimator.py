@@ -20,7 +20,7 @@ def applied(model, X):
 
 @pytest.mark.parametrize("name", ["standardize", "pca", "kmeans", "minibatch_kmeans", "gmm", "agglomerative"])
 def test_a_failed_fit_leaves_the_estimator_as_it_was(name):
-    model = ALGORITHMS[name].load()()
+    model = getattr(dclust, ALGORITHMS[name])()
     with pytest.raises(InputError, match="NaN"):
         getattr(model, "partial_fit", model.fit)(WIDER)
     with pytest.raises(NotFittedError):
@@ -65,7 +65,7 @@ def test_the_features_of_an_xarray_in_memory_are_matched_by_name(lazy_fit):
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16])
 @pytest.mark.parametrize("name", ["pca", "kmeans", "minibatch_kmeans", "gmm", "spectral"])
 def test_a_count_may_be_a_narrow_numpy_integer(name, dtype):
-    narrow, plain = (ALGORITHMS[name].load()(k, random_state=0).fit(ROWS) for k in (dtype(3), 3))
+    narrow, plain = (getattr(dclust, ALGORITHMS[name])(k, random_state=0).fit(ROWS) for k in (dtype(3), 3))
     np.testing.assert_array_equal(applied(narrow, ROWS), applied(plain, ROWS))
 
 

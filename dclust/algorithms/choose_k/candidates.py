@@ -12,7 +12,7 @@ from dclust.algorithms.base import Cost
 from dclust.algorithms.centres.assignment import in_metric, metric_of
 from dclust.algorithms.kmeans.kmeans import draft_together, shares_a_sample
 from dclust.algorithms.parameters import parameter_types
-from dclust.engine.block import Block
+from dclust.engine.block import Output
 from dclust.engine.blocks import Blocks
 from dclust.engine.passes import Fit, reduce, together, withholding
 from dclust.engine.sampling import MAX_SAMPLE_BYTES
@@ -47,17 +47,17 @@ def fit_candidates(
     if shares_a_sample(estimator):
         rests = yield from draft_together(models, blocks, list(warnings.values()))
         return list(map(Candidate, models, warnings.values(), rests))
-    for batch, _ in _batches(models, blocks.layout.n_rows, blocks.n_features, blocks.dtype):
+    for batch, _ in _batches(models, blocks):
         yield from together(withholding(model.fitting(blocks), warnings[model]) for model in batch)
     return list(map(Candidate, models, warnings.values()))
 
 
-def fitting_cost(estimator: Any, ks: Sequence[int], n_rows: int, n_features: int, dtype: np.dtype) -> Cost:
+def fitting_cost(estimator: Any, blocks: Blocks, ks: Sequence[int]) -> Cost:
     models = [with_k(estimator, k) for k in ks]
     if shares_a_sample(estimator):
-        costs = [model.cost(n_rows, n_features, dtype) for model in models]
+        costs = [model.cost_on(blocks) for model in models]
         return replace(costs[-1], task_bytes=sum(cost.task_bytes for cost in costs))
-    batches = [costs for _, costs in _batches(models, n_rows, n_features, dtype)]
+    batches = [costs for _, costs in _batches(models, blocks)]
     return Cost(
         sum(max(cost.passes for cost in costs) for costs in batches),
         max(sum(cost.task_bytes for cost in costs) for costs in batches),
@@ -66,11 +66,11 @@ def fitting_cost(estimator: Any, ks: Sequence[int], n_rows: int, n_features: int
     )
 
 
-def _batches(models: list[Any], *shape: Any) -> Iterator[tuple[list[Any], list[Cost]]]:
+def _batches(models: list[Any], blocks: Blocks) -> Iterator[tuple[list[Any], list[Cost]]]:
     batch: list[Any] = []
     costs: list[Cost] = []
     for model in models:
-        cost = model.cost(*shape)
+        cost = model.cost_on(blocks)
         if batch and sum(each.driver_bytes + each.task_bytes for each in [*costs, cost]) > _BATCH_BYTES:
             yield batch, costs
             batch, costs = [], []
@@ -89,15 +89,11 @@ def score_candidates(
     for start in range(0, len(models), step):
         labelled, columns = blocks, {f"labels {i}": m for i, m in enumerate(models[start : start + step])}
         for name, model in columns.items():
-            narrow = np.min_scalar_type(-model.n_clusters_ - 1)
-            labelled = model.labelled(labelled, training=True).then(partial(_set_aside, name, narrow))
+            labels = Output.of_column("labels", np.min_scalar_type(-model.n_clusters_ - 1))
+            labelled = model.labelled(labelled, training=True).with_column(name, labels)
         labelled = in_metric(labelled, metric_of(models[0]))
         found += yield from together(_score(labelled, replace(scoring, column=name)) for name in columns)
     return found
-
-
-def _set_aside(column: str, dtype: np.dtype, block: Block) -> Block:
-    return block.with_column(column, block.columns["labels"].astype(dtype))
 
 
 def _score(blocks: Blocks, scoring: Scoring) -> Fit[tuple[Scores, Dispersion]]:

@@ -101,7 +101,7 @@ def choose_k(
     reader = clone(estimator)
     blocks = reader._training_table(X, sample_weight).blocks
     check_choice(estimator, blocks, ks, criterion)
-    cost = choice_cost(estimator, ks, criterion, blocks.layout.n_rows, blocks.n_features, blocks.dtype)
+    cost = choice_cost(estimator, blocks, ks, criterion)
     with using(reserve=cost.reserve):
         blocks = keep(blocks)
         choice = drive(judging_losses(choosing(estimator, blocks, ks, criterion), blocks))
@@ -118,10 +118,8 @@ def check_choice(estimator: Any, blocks: Blocks, ks: Iterable[int], criterion: C
     return ks
 
 
-def choice_cost(
-    estimator: Any, ks: Iterable[int], criterion: Criterion, n_rows: int, n_features: int, dtype: np.dtype
-) -> Cost:
-    cost = fitting_cost(estimator, _checked(estimator, ks, criterion), n_rows, n_features, dtype)
+def choice_cost(estimator: Any, blocks: Blocks, ks: Iterable[int], criterion: Criterion) -> Cost:
+    cost = fitting_cost(estimator, blocks, _checked(estimator, ks, criterion))
     likelihood_passes = 1 if criterion == "bic" else 0
     return replace(cost, passes=cost.passes + _FURTHER_PASSES + likelihood_passes)
 

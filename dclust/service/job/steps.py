@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from sklearn.base import clone
 
+import dclust
 from dclust.algorithms.base import Clusterer, Cost, Estimator
 from dclust.algorithms.centres.warm_start import CARRYING_PASSES, Earlier, WarmStarter
 from dclust.algorithms.choose_k.candidates import size_parameter, with_k
@@ -108,8 +109,7 @@ class ChoosingStep(PlannedStep):
         check_choice(self.estimator, blocks, self.range.sizes, self.range.by)
 
     def cost(self, blocks: Blocks) -> Cost:
-        shape = blocks.layout.n_rows, blocks.n_features, blocks.dtype
-        return choice_cost(self.estimator, self.range.sizes, self.range.by, *shape)
+        return choice_cost(self.estimator, blocks, self.range.sizes, self.range.by)
 
     def fitting(self, start: Incumbent | None, blocks: Blocks) -> Fit[tuple[Any, dict[str, Any]]]:
         choice = yield from choosing(self.estimator, blocks, self.range.sizes, self.range.by, start)
@@ -162,15 +162,15 @@ def entry_of(use: str, estimator: Any) -> dict[str, Any]:
 
 
 def use_of(estimator: Estimator) -> str:
-    return next(use for use, entry in ALGORITHMS.items() if entry.class_name == type(estimator).__name__)
+    return next(use for use, name in ALGORITHMS.items() if name == type(estimator).__name__)
 
 
 def _planned(place: str, step: Step, seed: int) -> PlannedStep:
     if step.use not in ALGORITHMS:
-        by_class = {entry.class_name: use for use, entry in ALGORITHMS.items()}
+        by_class = {name: use for use, name in ALGORITHMS.items()}
         problem = unknown("step", step.use, [by_class[step.use]] if step.use in by_class else ALGORITHMS)
         raise InputError(f"{place}.use: {problem}")
-    kind: Any = ALGORITHMS[step.use].load()
+    kind = getattr(dclust, ALGORITHMS[step.use])
     try:
         parameters = _parameters(step, parameter_types(kind), seed)
         size = size_parameter(kind)

@@ -15,12 +15,13 @@ import numpy as np
 from dclust.algorithms.base import Estimator
 from dclust.algorithms.registry import ALGORITHMS
 from dclust.errors import InputError
+from dclust.lazy_names import public_names
 
 Arrays = dict[str, np.ndarray]
 
 _RECORD_MODULES = re.compile(r"dclust\.(algorithms|metrics|engine|kernels|report|service)(\.[a-z]\w*)+")
 # What models and report data may hold. A tag never changes, wherever its class moves and whatever its name.
-TAGS = {entry.class_name: f"{entry.module}.{entry.class_name}" for entry in ALGORITHMS.values()} | {
+TAGS = {name: f"{public_names('dclust')[name]}.{name}" for name in ALGORITHMS.values()} | {
     "Model": "dclust.service.store.model.Model",
     "Profile": "dclust.service.store.model.Profile",
     "Sketch": "dclust.report.sketch.Sketch",

@@ -11,6 +11,7 @@ import sklearn.mixture
 import dclust
 from dclust import DclustWarning, GaussianMixture, InputError, KMeans, MiniBatchKMeans, choose_k, metrics
 from dclust.algorithms.choose_k.choose_k import choice_cost
+from dclust.engine.blocks import Blocks
 from dclust.engine.context import Observer, using
 
 CRITERIA = ["gap", "elbow", "silhouette", "calinski_harabasz"]
@@ -126,9 +127,7 @@ def test_candidates_share_passes_and_a_cluster_gives_the_same_curve(criterion, c
     rows, counter = da.from_array(blobs(THREE, 30_000).astype(np.float32), (20_000, 2)), Counter()
     with using(observer=counter):
         choice = choose_k(kmeans(), rows, range(1, 9), criterion)
-    assert counter.passes <= min(
-        6, choice_cost(kmeans(), range(1, 9), criterion, *rows.shape, rows.dtype).passes
-    )
+    assert counter.passes <= min(6, choice_cost(kmeans(), Blocks.of(rows), range(1, 9), criterion).passes)
     with using(client=None):
         assert choice.table == choose_k(kmeans(), rows, range(1, 9), criterion).table
     assert np.bincount(choice.best_estimator.labels_.compute()) == pytest.approx([30_000] * 3, abs=5)

@@ -69,7 +69,7 @@ def test_every_step_runs_and_its_saved_model_gives_the_stored_result(use, blobs,
         pytest.skip("needs the tsne extra")
     rows = blobs(60, 50, 40)[0] + 10
     rows[7] = np.nan
-    store, kind = write_store(rows), ALGORITHMS[use].load()
+    store, kind = write_store(rows), getattr(dclust, ALGORITHMS[use])
     wishes = {"n_clusters": 3, "eps": 2.5} | ({"n_components": 3} if use == "gmm" else {})
     step = {"use": use} | {key: value for key, value in wishes.items() if key in parameter_types(kind)}
     clusters = issubclass(kind, Clusterer)

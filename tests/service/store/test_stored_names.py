@@ -7,6 +7,7 @@ from typing import get_args, get_type_hints
 
 import pytest
 
+import dclust
 from dclust.algorithms.parameters import parameter_types
 from dclust.algorithms.registry import ALGORITHMS
 from dclust.report.sketch import Sketch
@@ -39,7 +40,7 @@ def declared(kind):
 def names_now(rows):
     found = {*declared(Model), *declared(Sketch)}
     for algorithm in ALGORITHMS.values():
-        kind = algorithm.load()
+        kind = getattr(dclust, algorithm)
         for wishes in ({}, {"n_landmarks": 40})[: 1 + ("n_landmarks" in parameter_types(kind))]:
             found |= set(stored(encode(kind(**wishes).fit(rows))[0]))
     return sorted(found)
