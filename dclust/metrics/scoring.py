@@ -21,7 +21,7 @@ from dclust.errors import OVERFLOW
 from dclust.metrics.contingency import Contingency, contingency_of
 from dclust.metrics.dispersion import Dispersion, davies_bouldin, directions_of, dispersion_of
 from dclust.metrics.labels import UndefinedScore
-from dclust.metrics.names import METRICS
+from dclust.metrics.names import NEEDS_TRUTH
 from dclust.metrics.silhouette import Distance, Silhouette, exact_silhouette
 from dclust.metrics.silhouette_pairs import BAND_BYTES, rows_in_a_minute
 from dclust.metrics.silhouette_sample import Design, Strata, estimate_silhouette, strata_of
@@ -84,11 +84,11 @@ class Scoring:
     def summarise(self, block: Block) -> Summary:
         """The summary of a block that has rows."""
         n_features, clusters, strata, contingency = block.rows.shape[1], None, None, None
-        if not all(METRICS[name].needs_truth for name in self.names):
+        if not all(name in NEEDS_TRUTH for name in self.names):
             clusters = (directions_of if self.distance == "cosine" else dispersion_of)(self.column, block)
         if self.is_sampled(block.layout.n_rows, n_features):
             strata = strata_of(self.column, self._design(n_features, block.rows[0].nbytes), block)
-        if any(METRICS[name].needs_truth for name in self.names):
+        if any(name in NEEDS_TRUTH for name in self.names):
             contingency = contingency_of("truth", self.column, block)
         return Summary(clusters, strata, contingency)
 
@@ -104,7 +104,7 @@ class Scoring:
 
     def score(self, name: str, blocks: Blocks, summary: Summary) -> Fit[Any]:
         """A number, or a `Silhouette`. It raises where the metric is undefined."""
-        if METRICS[name].needs_truth:
+        if name in NEEDS_TRUTH:
             if summary.contingency is None:
                 raise UndefinedScore("No row has both a cluster and a known label.")
             return getattr(summary.contingency, name)()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from dclust.engine.block import NOISE
-from dclust.metrics.names import METRICS
+from dclust.metrics.names import LOWER_IS_BETTER
 from dclust.report import drawing, verdict, wording
 from dclust.report.colours import colours, css
 from dclust.report.sketch import Sketch
@@ -103,6 +103,4 @@ def _loadings(model: "Model") -> Shaded | None:
 def _best_scores(run: "Run") -> dict[str, float]:
     names = dict.fromkeys(name for row in run.comparison for name in row["metrics"])
     values = {name: np.array([row["metrics"].get(name) for row in run.comparison], float) for name in names}
-    return {
-        name: (np.nanmax if METRICS[name].higher_is_better else np.nanmin)(values[name]) for name in names
-    }
+    return {name: (np.nanmin if name in LOWER_IS_BETTER else np.nanmax)(values[name]) for name in names}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from dclust.metrics.names import METRICS
 from dclust.report.wording import counted, number, percent
 
 if TYPE_CHECKING:
@@ -23,21 +24,9 @@ _MATCH: Scale = (
     (0.3, "fair", "Partly matches the known labels."),
     (-2, "poor", "Little to do with the known labels."),
 )
-_METRICS: dict[str, tuple[str, Scale | str]] = {
-    "silhouette": ("Silhouette", _SEPARATION),
-    "calinski_harabasz": ("Calinski-Harabasz", "Higher is better, on the same rows."),
-    "davies_bouldin": ("Davies-Bouldin", "Lower is better; above 1, clusters overlap."),
-    "inertia": ("Inertia", "Lower is tighter, on the same rows."),
-    "rand": ("Rand index", "The share of pairs on which clusters and labels agree."),
-    "adjusted_rand": ("Adjusted Rand", _MATCH),
-    "mutual_info": ("Mutual information", "What a cluster tells of the known label, in nats."),
-    "normalized_mutual_info": ("Normalized mutual info", _MATCH),
-    "adjusted_mutual_info": ("Adjusted mutual info", _MATCH),
-    "homogeneity": ("Homogeneity", "1 when each cluster holds a single class."),
-    "completeness": ("Completeness", "1 when each class lies in a single cluster."),
-    "v_measure": ("V-measure", _MATCH),
-    "fowlkes_mallows": ("Fowlkes-Mallows", "1 when clusters and labels pair rows alike."),
-}
+_SCALES = {"silhouette": _SEPARATION} | dict.fromkeys(
+    ["adjusted_rand", "normalized_mutual_info", "adjusted_mutual_info", "v_measure"], _MATCH
+)
 MOST_AT_A_GLANCE = 16  # clusters
 _MOST_NAMED = 6
 
@@ -51,7 +40,7 @@ class Tile(NamedTuple):
 
 
 def metric_title(name: str) -> str:
-    return _METRICS[name][0]
+    return METRICS[name].title
 
 
 def score(value: float | None) -> str:
@@ -59,10 +48,10 @@ def score(value: float | None) -> str:
 
 
 def _metric_tile(name: str, value: float, shown: str, note: str) -> Tile:
-    title, meaning = _METRICS[name]
-    if isinstance(meaning, str):
+    title, meaning = METRICS[name]
+    if name not in _SCALES:
         return Tile(title, shown, meaning, note=note)
-    tone, words = next((tone, words) for least, tone, words in meaning if value >= least)
+    tone, words = next((tone, words) for least, tone, words in _SCALES[name] if value >= least)
     return Tile(title, shown, words, tone, note)
 
 

@@ -13,7 +13,7 @@ from dclust.engine.layout import Layout
 from dclust.engine.mapping import map_rows
 from dclust.engine.passes import reduce, together
 from dclust.metrics import silhouette_samples
-from dclust.metrics.names import METRICS
+from dclust.metrics.names import METRICS, NEEDS_TRUTH
 from dclust.metrics.scoring import Scoring
 
 RNG = np.random.default_rng(0)
@@ -49,7 +49,7 @@ def test_all_metrics_of_two_columns_share_their_passes(distance, passes):
         labels = COLUMNS[column][present]
         assert list(scores.values) == list(METRICS)
         for name in set(METRICS) - {"inertia", "silhouette"}:
-            first = TRUTH if METRICS[name].needs_truth else space
+            first = TRUTH if name in NEEDS_TRUTH else space
             assert scores.values[name] == pytest.approx(
                 getattr(oracle, f"{name}_score")(first[present], labels)
             )

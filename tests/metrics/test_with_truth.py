@@ -13,9 +13,9 @@ from scipy.stats import entropy, hypergeom
 
 from dclust import InputError, metrics
 from dclust.metrics.contingency import AVERAGES, Contingency
-from dclust.metrics.names import METRICS
+from dclust.metrics.names import METRICS, NEEDS_TRUTH
 
-NAMES = [name for name, metric in METRICS.items() if metric.needs_truth]
+NAMES = [name for name in METRICS if name in NEEDS_TRUTH]
 KINDS = {
     "int64": lambda labels: labels,
     "uint8": lambda labels: (labels + 200).astype(np.uint8),

@@ -4,7 +4,7 @@ from typing import Any
 
 from dclust.data.key_errors import unknown
 from dclust.errors import InputError
-from dclust.metrics.names import METRICS
+from dclust.metrics.names import METRICS, NEEDS_TRUTH
 from dclust.service.job.schema import Job
 from dclust.service.store.record import Run
 
@@ -26,7 +26,7 @@ def metric_names(job: Job, has_truth: bool, clusters: bool) -> list[str]:
             raise InputError(f"evaluate.metrics: {unknown('metric', name, METRICS)}")
         if not clusters:
             raise InputError(f"evaluate: {name} scores clusters, but the last step does not cluster.")
-        if METRICS[name].needs_truth and not has_truth:
+        if name in NEEDS_TRUTH and not has_truth:
             raise InputError(f"evaluate: {name} needs known labels; name their array with truth in [input].")
     return names
 

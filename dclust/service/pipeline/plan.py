@@ -13,7 +13,7 @@ from dclust.data.storage.retries import retrying
 from dclust.data.table.opening import table_from_spec
 from dclust.data.table.table import Table
 from dclust.errors import InputError
-from dclust.metrics.names import METRICS
+from dclust.metrics.names import NEEDS_TRUTH
 from dclust.service.job.requirements import check_requirements, metric_names
 from dclust.service.job.schema import Job
 from dclust.service.job.steps import PlannedStep, plan_steps, use_of
@@ -134,7 +134,7 @@ def _real(location: str) -> PurePosixPath:
 def _check_results(last: Estimator, arrays: list[str], metrics: list[str], n_exemplars: int) -> None:
     asked = {f"output.arrays: {name}": name for name in arrays if name not in ("embedding", "filled")}
     asked |= {"output.exemplars": "distance"} if n_exemplars else {}
-    asked |= {f"evaluate: {name}": "distance" for name in metrics if not METRICS[name].needs_truth}
+    asked |= {f"evaluate: {name}": "distance" for name in metrics if name not in NEEDS_TRUTH}
     for setting, name in asked.items():
         if not isinstance(last, Clusterer):
             raise InputError(

@@ -12,7 +12,7 @@ from dclust.data.table.table import Table
 from dclust.engine.block import MISSING, NOISE
 from dclust.kernels.rows.norms import unit_rows
 from dclust.metrics.contingency import contingency_of
-from dclust.metrics.names import METRICS
+from dclust.metrics.names import NEEDS_TRUTH
 from dclust.report.cloud import Cloud
 from dclust.report.estimates import estimates
 from dclust.report.maps import MapPlan, rises
@@ -45,7 +45,7 @@ def report_collectors(state: State) -> dict[str, Any]:
         collectors["inputs"] = partial(sample_of, sample_size(state.raw.row_bytes, 2**21), [INPUT, "labels"])
     if map_plan := MapPlan.over(table.grid):
         collectors["map"] = map_plan.tiles_of
-    if table.has_truth and not any(METRICS[name].needs_truth for name in state.job.evaluate.metrics or ()):
+    if table.has_truth and not any(name in NEEDS_TRUTH for name in state.job.evaluate.metrics or ()):
         collectors["contingency"] = partial(contingency_of, "truth", "labels")
     return collectors
 
