@@ -16,6 +16,8 @@ from typer.testing import CliRunner
 
 import dclust
 from dclust.cli import app
+from dclust.data.table.derived.parsing import parse
+from dclust.data.table.spec import InputSpec
 
 ROOT = Path(__file__).parents[1]
 # The commands of other pages need a scheduler, Docker or files of the user's own.
@@ -73,6 +75,10 @@ def run_toml(text):
     part, job = tomllib.loads(text.replace("s3://", "")), tomllib.loads(SCENE)
     if "input" in part:
         job = part
+    elif part.keys() <= InputSpec.model_fields.keys():  # keys of [input], for a store of the reader's own
+        for name, expression in InputSpec.model_validate(part).derive.items():
+            parse(expression, name)
+        return
     elif any(key in part for key in ("step", "compare", "evaluate", "output", "nightly")):
         job |= part
     else:

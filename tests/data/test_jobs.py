@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
@@ -64,14 +65,15 @@ def test_the_climate_example(run_example, stored, cube):
 def test_the_embeddings_example(run_example, tmp_path):
     rng = np.random.default_rng(0)
     topics = np.arange(400) % 20
-    root = zarr.create_group(tmp_path / "made.zarr")
     vectors = (np.eye(48)[topics] + rng.normal(0, 0.02, (400, 48))) * rng.uniform(0.1, 10, (400, 1))
-    root["vectors"], root["document_id"] = vectors.astype(np.float16), 1000 + np.arange(400)
+    documents = pd.DataFrame({"id": 1000 + np.arange(400), "embedding": list(vectors.astype(np.float32))})
+    documents.to_parquet(tmp_path / "documents.parquet")
+    CliRunner().invoke(app, ["import", str(tmp_path / "documents.parquet"), str(tmp_path / "made.zarr")])
     _, result = run_example("topics", tmp_path / "made.zarr")
     assert dclust.metrics.adjusted_rand_score(topics, result.labels) == 1
     for cluster in range(20):
         nearest = result.distance.where(result.labels == cluster, drop=True)
-        assert result.exemplar_ids[cluster, 0] == nearest.document_id[int(nearest.values.argmin())]
+        assert result.exemplar_ids[cluster, 0] == nearest["id"][int(nearest.values.argmin())]
 
 
 def test_the_anndata_example(run_example, anndata):

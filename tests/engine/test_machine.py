@@ -32,7 +32,7 @@ def test_a_limited_process_budgets_within_its_limit_without_loading_distributed(
     limit = PROCESS_BYTES + 2**25
     script = (
         f"import resource, sys; resource.setrlimit(resource.RLIMIT_RSS, ({limit}, {limit}));"
-        "from dclust.engine.context import resources;"
+        "from dclust.engine.resources import resources;"
         "print(resources(None).memory_each, 'distributed' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"{2**25} False\n"

@@ -164,7 +164,8 @@ def test_a_pass_fails_when_no_worker_is_left_and_others_tasks_keep_their_place(r
     client, elsewhere = remote.client, "tcp://127.0.0.1:1"
     with using(client=client, wait=0):
         assert drive(count_rows(keep_leading(blocks, 4, 0))) == 40
-        client.retire_workers(list(client.nthreads()), close_workers=True)
+        for worker in remote.processes[1:]:  # Dask would not retire the last while it holds any data
+            worker.kill()
         until(lambda: not client.nthreads())
         keys = "theirs", f"read-{KEY_MARK}0"
         futures = [client.submit(int, key=key, workers=[elsewhere], allow_other_workers=True) for key in keys]

@@ -70,10 +70,10 @@ def test_iris_is_embedded_as_well_as_by_scikit_learn():
 )
 def test_every_setting_is_used_and_separates_blobs(parameters):
     with dask.config.set(num_workers=1):
-        embedding = TSNE(max_iter=300, random_state=0, **parameters).fit_transform(ROWS)
+        embedding = TSNE(max_iter=500, random_state=0, **parameters).fit_transform(ROWS)
     assert embedding.shape == (200, parameters.get("n_components", 2))
     assert separates(embedding)
-    assert not np.array_equal(embedding, TSNE(max_iter=300, random_state=0).fit_transform(ROWS))
+    assert not np.array_equal(embedding, TSNE(max_iter=500, random_state=0).fit_transform(ROWS))
 
 
 def test_precomputed_distances_give_the_embedding_of_their_rows():

@@ -143,5 +143,6 @@ def test_keys_that_are_not_used_leave_a_jobs_digest_as_it_was():
 def test_a_codec_that_is_not_installed_is_named(stored, zarr_format, change):
     path = stored(np.ones((2, 2), "u1"), zarr_format=zarr_format)
     edit(path / {2: ".zarray", 3: "zarr.json"}[zarr_format], **change)
-    with pytest.raises(InputError, match="imagecodecs_jpeg2k, which is not installed"):
+    # Later releases of Zarr say so themselves, in the second of these ways.
+    with pytest.raises(InputError, match=r"imagecodecs_jpeg2k(, which is not installed|' is not available)"):
         open_table(path)
