@@ -45,7 +45,7 @@ def xarray_export(suffix, folder):
     rows = result[["labels", "distance"]]
     if suffix == ".tif":
         options = {"compress": "deflate", "level": 1, "resampling": "nearest", "num_threads": "all_cpus"}
-        rows["labels"].astype("u1").rio.write_nodata(255).rio.to_raster(path, "COG", **options)
+        rows["labels"].astype("u1").rio.write_nodata(255).rio.to_raster(path, driver="COG", **options)
     elif suffix == ".nc":
         result.drop_encoding().to_netcdf(
             path, encoding={name: {"zlib": True, "complevel": 1} for name in rows}

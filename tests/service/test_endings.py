@@ -76,7 +76,7 @@ def test_the_command_exits_though_its_driver_is_stuck_for_good(wanted, output, t
         'input.store = "in.zarr"\nstep = [{use = "pca"}]\noutput.store = "out"\n'
     )
     script = (
-        "import threading, dclust; from dclust.cli import main; from dclust.service import monitor;"
+        "import threading, dclust; from dclust.cli import main; from dclust.service.monitor import monitor;"
         "monitor._OVERDUE_SECONDS = 0.5;"
         "from dclust.service.pipeline import reading;"
         "reading.usable_table = lambda _: dclust.cancel('out') and threading.Event().wait(); main()"
